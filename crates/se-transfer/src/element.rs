@@ -37,7 +37,7 @@ macro_rules! element_types {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum ElementType {
-            $(#[doc = concat!("`", $name, "`, held as [`", stringify!($native), "`](type@", stringify!($native), ").")]
+            $(#[doc = concat!("`", $name, "`, held as `", stringify!($native), "`.")]
             $variant,)*
         }
 

@@ -45,7 +45,7 @@ pub(crate) fn relayout(
     }
     let plan = Plan::new(from, to);
     // SAFETY: each tile is given to one thread.
-    share(plan.tile_count(), size, pool, |tiles| unsafe { tile::copy(&plan, tiles, src, &dst) });
+    share(plan.tile_count(), size, pool, |tiles| unsafe { tile::copy(&plan, tiles, src, dst) });
 }
 
 /// Calls `work` on disjoint ranges that cover `0..items`, which stand for `size` bytes in all.

@@ -88,11 +88,14 @@ impl Plan {
         (self.rows.offsets.len(), self.columns.offsets.len())
     }
 
+    /// Whether a tile's rows follow one another in the source with no gap.
+    pub fn rows_are_adjacent(&self) -> bool {
+        self.rows.is_adjacent(&self.columns, self.width)
+    }
+
     /// Whether a tile's columns follow one another in the destination with no gap.
     pub fn columns_are_adjacent(&self) -> bool {
-        let column_size = self.rows.total * self.width;
-        self.rows.offsets.len() == self.rows.total
-            && self.columns.offsets.iter().enumerate().all(|(i, &at)| at == i * column_size)
+        self.columns.is_adjacent(&self.rows, self.width)
     }
 
     /// Tiles with different numbers are disjoint, and together they cover the destination.
@@ -126,6 +129,11 @@ impl Side {
         let step =
             Axis { len: last.len.div_ceil(piece), src: piece * last.src, dst: piece * last.dst };
         (Self { offsets, total: count(axes) }, step)
+    }
+
+    fn is_adjacent(&self, other: &Self, width: usize) -> bool {
+        other.offsets.len() == other.total
+            && self.offsets.iter().enumerate().all(|(i, &at)| at == i * other.total * width)
     }
 
     /// The offsets for piece `index`. The last piece can be short.

@@ -1,22 +1,26 @@
-//! Transposes a square of 16-byte vectors, with instructions that every target CPU has.
+//! Transposes small matrices in 16-byte vectors, with instructions that every target CPU has.
 
 pub(super) const VECTOR_BYTES: usize = 16;
 
 pub(super) type Vector = [u8; VECTOR_BYTES];
 
-/// Transposes `LANES` vectors of `LANES` elements each.
+/// Transposes a row-major matrix of `rows` rows, a power of two, that fills an even number of
+/// vectors of `LANES` elements.
 ///
-/// Interleaving the first half of the vectors with the second rotates the bits of an element's
-/// (vector, lane) number by one, so log2(`LANES`) rounds swap the two.
+/// Interleaving the two halves of `n` elements moves element `i` to `2 i mod (n - 1)`. Doing so
+/// log2(`rows`) times moves it to `rows * i mod (n - 1)`, which is its place in the transpose.
 #[inline(always)]
-pub(super) fn transpose<const LANES: usize>(mut square: [Vector; LANES]) -> [Vector; LANES] {
-    for _ in 0..LANES.ilog2() {
-        let before = square;
-        for i in 0..LANES / 2 {
-            [square[2 * i], square[2 * i + 1]] = zip::<LANES>(before[i], before[i + LANES / 2]);
+pub(super) fn transpose<const LANES: usize, const N: usize>(
+    mut matrix: [Vector; N],
+    rows: usize,
+) -> [Vector; N] {
+    for _ in 0..rows.ilog2() {
+        let before = matrix;
+        for i in 0..N / 2 {
+            [matrix[2 * i], matrix[2 * i + 1]] = zip::<LANES>(before[i], before[i + N / 2]);
         }
     }
-    square
+    matrix
 }
 
 /// The elements of `a` and `b` in turn.

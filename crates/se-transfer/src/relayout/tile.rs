@@ -10,6 +10,7 @@ use super::simd::{self, VECTOR_BYTES, Vector};
 const CACHE_LINE: usize = 64;
 
 /// Memory that several threads fill, each its own parts.
+#[derive(Clone, Copy)]
 pub(super) struct Destination<'a> {
     start: *mut u8,
     len: usize,
@@ -28,7 +29,7 @@ impl<'a> Destination<'a> {
     ///
     /// No other thread may write the same range.
     #[inline(always)]
-    pub unsafe fn write(&self, at: usize, bytes: &[u8]) {
+    pub unsafe fn write(self, at: usize, bytes: &[u8]) {
         assert!(at <= self.len && bytes.len() <= self.len - at);
         // SAFETY: the range is in bounds, the caller has it alone, and `bytes` cannot overlap
         // memory that is borrowed mutably.
@@ -39,7 +40,7 @@ impl<'a> Destination<'a> {
 /// # Safety
 ///
 /// No other thread may copy the same tiles.
-pub(super) unsafe fn copy(plan: &Plan, tiles: Range<usize>, src: &[u8], dst: &Destination) {
+pub(super) unsafe fn copy(plan: &Plan, tiles: Range<usize>, src: &[u8], dst: Destination) {
     let kernel = match (plan.width, plan.tile_size().1 > 1) {
         (1, true) => transpose::<16>,
         (2, true) => transpose::<8>,
@@ -69,7 +70,7 @@ unsafe fn gather<const BYTES: usize, const MOVES: usize>(
     plan: &Plan,
     tiles: Range<usize>,
     src: &[u8],
-    dst: &Destination,
+    dst: Destination,
 ) {
     let width = if MOVES == 1 { BYTES } else { plan.width };
     let head = if MOVES == 0 { width } else { BYTES };
@@ -102,7 +103,7 @@ unsafe fn transpose<const LANES: usize>(
     plan: &Plan,
     tiles: Range<usize>,
     src: &[u8],
-    dst: &Destination,
+    dst: Destination,
 ) {
     let (rows, columns) = plan.tile_size();
     let (width, adjacent) = (plan.width, plan.columns_are_adjacent());
@@ -112,8 +113,14 @@ unsafe fn transpose<const LANES: usize>(
         size => (size.div_ceil(CACHE_LINE) | 1) * CACHE_LINE,
     };
     let mut scratch = vec![0; columns.next_multiple_of(LANES) * pitch + VECTOR_BYTES];
+    let stage = match (columns, columns < LANES && plan.rows_are_adjacent()) {
+        (2, true) => stage_narrow::<LANES, 4>,
+        (3, true) => stage_narrow::<LANES, 6>,
+        (4, true) => stage_narrow::<LANES, 8>,
+        _ => stage::<LANES>,
+    };
     for tile in tiles.map(|number| plan.tile(number)) {
-        stage::<LANES>(&tile, src, &mut scratch, pitch);
+        stage(&tile, src, &mut scratch, pitch);
         let size = tile.rows.len() * width;
         // SAFETY: the columns belong to this tile, which is this thread's.
         unsafe {
@@ -128,12 +135,32 @@ unsafe fn transpose<const LANES: usize>(
     }
 }
 
+/// [`stage`] for adjacent rows of `N / 2` elements, such as pixels, which would leave most of each
+/// square empty. `N` vectors hold two vectors' worth of every column.
+fn stage_narrow<const LANES: usize, const N: usize>(
+    tile: &Tile,
+    src: &[u8],
+    scratch: &mut [u8],
+    pitch: usize,
+) {
+    const PAIR: usize = 2 * VECTOR_BYTES;
+    let blocks = tile.rows.len() / (2 * LANES);
+    let tail = Tile { rows: &tile.rows[blocks * 2 * LANES..], ..*tile };
+    stage::<LANES>(&tail, src, &mut scratch[blocks * PAIR..], pitch);
+    let (vectors, _) = src[tile.src..].as_chunks();
+    for (i, &block) in vectors.as_chunks::<N>().0[..blocks].iter().enumerate() {
+        let columns = simd::transpose::<LANES, N>(block, 2 * LANES);
+        for (c, pair) in columns.chunks_exact(2).enumerate() {
+            scratch[c * pitch + i * PAIR..][..PAIR].copy_from_slice(pair.as_flattened());
+        }
+    }
+}
+
 /// Writes column `c` of the tile at `scratch[c * pitch..]`.
 ///
 /// Ragged edges are moved as whole squares too. The surplus lanes land in padding or at the start
 /// of later columns. Columns go first to last and bands of rows last to first, so the right values
 /// always arrive after the surplus.
-#[inline(always)]
 fn stage<const LANES: usize>(tile: &Tile, src: &[u8], scratch: &mut [u8], pitch: usize) {
     let squares = tile.columns.len().div_ceil(LANES);
     let span = squares * VECTOR_BYTES;
@@ -170,7 +197,7 @@ fn stage_band<const LANES: usize>(
         for (row, vector) in rows.iter_mut().enumerate() {
             *vector = load(row, square);
         }
-        for (lane, &vector) in simd::transpose(rows).iter().enumerate() {
+        for (lane, &vector) in simd::transpose::<LANES, LANES>(rows, LANES).iter().enumerate() {
             let at = (square * LANES + lane) * pitch;
             // SAFETY: the assertion above covers the last and furthest store.
             unsafe { scratch.as_mut_ptr().add(at).cast::<Vector>().write(vector) };
