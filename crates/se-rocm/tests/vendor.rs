@@ -1,0 +1,92 @@
+//! Checks against AMD's real libraries. They need no GPU: `ci/vendor.sh` runs them.
+
+use se_core::{Architecture, ErrorKind};
+use se_gpu::delay;
+use se_gpu::image::{Image, processors};
+use se_gpu::status::DriverError;
+
+fn device(gfx: &str) -> Architecture {
+    Architecture::Rocm { gfx: gfx.into(), features: vec!["sramecc+".into(), "xnack-".into()] }
+}
+
+/// `hipInit` is reached only after every symbol has resolved.
+#[test]
+#[ignore = "needs the HIP runtime, with no device visible"]
+fn every_symbol_resolves_and_no_device_is_reported_cleanly() {
+    let error = se_rocm::driver().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert!(error.downcast_ref::<DriverError>().is_some(), "{error}");
+    assert!(error.to_string().contains("hipErrorNoDevice"), "{error}");
+}
+
+/// A library that is opened at run time stays out of the program's own scope.
+#[test]
+#[ignore = "needs the HIP runtime"]
+fn the_runtime_is_linked_only_with_the_hip_sys_feature() {
+    let _ = se_rocm::driver();
+    let linked = se_gpu::library::Library::process().symbol("hipInit").is_ok();
+    assert_eq!(linked, cfg!(feature = "hip-sys"));
+}
+
+#[test]
+#[ignore = "needs hiprtc"]
+fn the_delay_kernel_compiles_and_declares_its_parameters() {
+    for gfx in ["gfx90a", "gfx942", "gfx1100", "gfx1201"] {
+        let image =
+            Image::new(&se_rocm::compile(delay::SOURCE, gfx, &[]).unwrap(), &device(gfx)).unwrap();
+        assert_eq!(image.declaration(delay::SYMBOL).unwrap().parameter_sizes, Some(vec![8, 8]));
+    }
+}
+
+#[test]
+#[ignore = "needs hiprtc"]
+fn options_reach_the_compiler_and_hidden_parameters_are_left_out() {
+    let source = "\u{feff}struct Three { int x[COUNT]; };\r\n\
+        extern \"C\" __global__ __launch_bounds__(128)\r\n\
+        void f(int* out, Three three, char c) { *out = three.x[0] + c + gridDim.x; }";
+    let code = se_rocm::compile(source, "gfx90a", &["-DCOUNT=3", "--offload-arch=gfx942"]).unwrap();
+    let image = Image::new(&code, &device("gfx942")).unwrap();
+    let kernel = image.declaration(c"f").unwrap();
+    assert_eq!(kernel.parameter_sizes, Some(vec![8, 12, 1]));
+    assert_eq!((kernel.required_block, kernel.max_threads), (None, Some(128)));
+}
+
+/// Each target is refused, or else read back from the code: none crashes the compiler.
+#[test]
+#[ignore = "needs hiprtc"]
+fn targets_in_real_code_objects_match_the_table() {
+    let mut compiled = 0;
+    for processor in processors() {
+        let targets =
+            [":sramecc-:xnack+", ":xnack+", ""].map(|features| format!("{processor}{features}"));
+        let first = targets
+            .iter()
+            .find_map(|target| Some((target, se_rocm::compile("", target, &[]).ok()?)));
+        let Some((target, code)) = first else { continue };
+        let error = Image::new(&code, &device("gfx0")).unwrap_err();
+        assert!(error.to_string().contains(&format!("is for {target}, and")), "{target}: {error}");
+        compiled += 1;
+    }
+    assert!(compiled >= 30, "only {compiled} processors compiled");
+}
+
+#[test]
+#[ignore = "needs hiprtc"]
+fn a_compile_error_names_its_cause() {
+    for (source, architecture, options, expected) in [
+        (
+            "\n__global__ void f() { oops; }",
+            "gfx942",
+            &[][..],
+            ":2:23: error: use of undeclared identifier 'oops'",
+        ),
+        ("", "gfx942", &["--no-such-option"], "--no-such-option"),
+        ("", "sm_90", &[], "no architecture `sm_90`"),
+        ("", "gfx942", &["--offload-arch", "gfx1"], "no architecture `gfx1`"),
+        ("", "gfx1100:xnack+", &[], "gfx1100 has no feature setting `xnack+`"),
+    ] {
+        let error = se_rocm::compile(source, architecture, options).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidArgument, "{error}");
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+}
