@@ -1,0 +1,99 @@
+//! Starting programs that find the simulator where they look for a vendor's library.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::{env, fs, io, thread};
+
+use crate::Simulator;
+
+const FILE_NAME: &str = "libse_sim_driver.so";
+const LOADER_PATH: &str = "LD_LIBRARY_PATH";
+/// Set in a child of [`rerun`].
+const CHILD: &str = "SE_SIM_CHILD";
+
+/// Finds the `libse_sim_driver.so` that cargo built with the running program, which it does for
+/// any package that depends on this one.
+pub fn built_library() -> io::Result<PathBuf> {
+    let beside = env::current_exe()?.with_file_name("");
+    let folders = [beside.join("deps"), beside].into_iter().chain(loader_path());
+    folders.map(|folder| folder.join(FILE_NAME)).find(|file| file.is_file()).ok_or_else(|| {
+        let message = format!("{FILE_NAME} is neither beside this program nor on {LOADER_PATH}");
+        io::Error::new(io::ErrorKind::NotFound, message)
+    })
+}
+
+/// Fills `folder` with links to `library` under the vendors' file names, creating it if need be.
+/// With `folder` first on `LD_LIBRARY_PATH`, a program uses the simulator. Several processes may
+/// fill one folder at once.
+///
+/// ```
+/// let folder = tempfile::tempdir()?;
+/// se_sim_driver::link_folder(&se_sim_driver::built_library()?, folder.path())?;
+/// assert!(folder.path().join("libcuda.so.1").is_file());
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub fn link_folder(library: &Path, folder: &Path) -> io::Result<()> {
+    let library = library.canonicalize()?;
+    fs::create_dir_all(folder)?;
+    for (stem, version) in [("cuda", 1), ("nvrtc", 13), ("amdhip64", 7), ("hiprtc", 7)] {
+        for name in [format!("lib{stem}.so"), format!("lib{stem}.so.{version}")] {
+            let link = folder.join(name);
+            if fs::read_link(&link).ok().as_ref() != Some(&library) {
+                // Renaming leaves no moment in which another process finds the link missing.
+                let make = |path: &Path| std::os::unix::fs::symlink(&library, path);
+                tempfile::Builder::new().make_in(folder, make)?.persist(link)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A command that runs `program` against the [built library](built_library).
+pub fn command(program: impl AsRef<OsStr>) -> io::Result<Command> {
+    let library = built_library()?;
+    let folder = library.with_file_name("se-sim-links");
+    link_folder(&library, &folder)?;
+    let path = env::join_paths([folder].into_iter().chain(loader_path()));
+    let mut command = Command::new(program);
+    command.env(LOADER_PATH, path.map_err(io::Error::other)?);
+    Ok(command)
+}
+
+/// Runs the calling `#[test]` again, alone, in a child process that has the simulator as its
+/// driver. The child calls `test` and gets `None`; the parent gets the child's output.
+///
+/// # Panics
+/// If the child cannot be started, or the caller is not on a test's own thread.
+pub fn rerun(test: impl FnOnce(&Simulator)) -> Option<Output> {
+    if env::var_os(CHILD).is_some() {
+        test(&Simulator::loaded().expect("the simulator is first on the loader's path"));
+        return None;
+    }
+    let thread = thread::current();
+    let name = thread.name().expect("the harness names a test's thread after it");
+    let arguments = ["--exact", name, "--include-ignored", "--nocapture"];
+    let output = env::current_exe()
+        .and_then(command)
+        .and_then(|mut child| child.args(arguments).env(CHILD, "1").output())
+        .expect("the test can start itself against the simulator");
+    let ran = String::from_utf8_lossy(&output.stdout).contains("running 1 test");
+    assert!(ran, "the child did not run a test named {name}: {output:?}");
+    Some(output)
+}
+
+/// Like [`rerun`], for a test that should pass.
+///
+/// # Panics
+/// Also if the child fails, which includes ending with a violation that it did not take.
+pub fn isolated(test: impl FnOnce(&Simulator)) {
+    if let Some(Output { status, stdout, stderr }) = rerun(test) {
+        print!("{}", String::from_utf8_lossy(&stdout));
+        eprint!("{}", String::from_utf8_lossy(&stderr));
+        assert!(status.success(), "against the simulated driver, the test ended with {status}");
+    }
+}
+
+fn loader_path() -> Vec<PathBuf> {
+    env::var_os(LOADER_PATH).map_or_else(Vec::new, |path| env::split_paths(&path).collect())
+}
