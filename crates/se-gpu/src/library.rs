@@ -49,7 +49,14 @@ impl Library {
             }
         }
         Err(match broken {
-            Some((path, why)) => error!(Unavailable, "{} does not load: {why}", path.display()),
+            Some((path, why)) => {
+                let path = path.display();
+                error!(
+                    Unavailable,
+                    "{path} does not load: {}",
+                    why.trim_start_matches(&format!("{path}: "))
+                )
+            }
             None => error!(Unavailable, "found no {} on {}", names.join(" or "), places.summary()),
         })
     }
