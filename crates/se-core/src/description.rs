@@ -13,7 +13,11 @@ use crate::Dim3;
 /// assert_eq!(Architecture::Cuda { major: 9, minor: 0 }.to_string(), "sm_90");
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(tag = "kind", rename_all = "lowercase"))]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize),
+    serde(tag = "kind", rename_all = "lowercase")
+)]
 #[non_exhaustive]
 pub enum Architecture {
     /// A CPU.

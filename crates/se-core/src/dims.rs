@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::{Result, error};
+
 /// Three extents or coordinates, laid out as the host kernel ABI's three `u64`s.
 ///
 /// ```
@@ -38,6 +40,13 @@ impl Dim3 {
             return Some(0);
         }
         self.x.checked_mul(self.y)?.checked_mul(self.z)
+    }
+
+    /// The number of groups in a grid of these extents. Above `isize::MAX` it is an error.
+    #[inline]
+    pub fn groups(self) -> Result<usize> {
+        let groups = self.count().filter(|&groups| isize::try_from(groups).is_ok());
+        groups.ok_or_else(|| error!(InvalidArgument, "the grid {self} overflows a count of groups"))
     }
 
     /// `[x, y, z]`.

@@ -70,7 +70,9 @@ impl Error {
     ) -> Self {
         let source = source.into();
         let cause = match source.downcast_ref::<Self>() {
-            Some(ours) if source.chain().next().is_some_and(|top| top.is::<Self>()) => ours.to_string(),
+            Some(ours) if source.chain().next().is_some_and(|top| top.is::<Self>()) => {
+                ours.to_string()
+            }
             _ => format!("{source:#}"),
         };
         let message = format!("{message}: {cause}");

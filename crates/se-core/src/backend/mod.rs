@@ -1,0 +1,27 @@
+//! What a back end implements, and the few tools it is given.
+//!
+//! A [`Backend`] opens a [`Device`], which makes memory, [modules](LoadedModule) and streams. A
+//! stream is two objects: a [`Queue`] that takes [`Command`]s and a [`Progress`] that outlives it.
+//! The back end runs commands in order and reports each on the stream's [`Timeline`].
+//!
+//! The core has already checked every command, inserted the waits that its buffers need and
+//! arranged that its memory and kernel live until it is reported complete.
+
+mod code;
+mod command;
+mod device;
+mod queue;
+
+pub use code::{Function, Image, KernelOptions, LoadedModule};
+pub use command::{Command, CopyKind, Fill, Launch, Transfer, WaitKind};
+pub use device::{Backend, Device, HostKernels, MemoryKind, Native, Owner, Peers, Pinning};
+#[doc(hidden)]
+pub use inventory;
+pub use queue::{Interop, NewStream, Progress, Queue, Stopwatch};
+
+pub use crate::callback::{Callback, in_user_work, spawn_blocking};
+pub use crate::platform::Registration;
+pub use crate::track::stamp::Stamp;
+#[doc(hidden)]
+pub use crate::track::sync;
+pub use crate::track::timeline::Timeline;

@@ -1,0 +1,199 @@
+//! An open device, and the state that its handles share.
+
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use crate::backend::{Device, MemoryKind, Peers, spawn_blocking};
+use crate::memory::pool::Pool;
+use crate::module::ModuleCache;
+use crate::stream::roster::Roster;
+use crate::stream::spare::Spares;
+use crate::track::reclaim::Reclaimer;
+use crate::track::usage::Usage;
+use crate::{DeviceDescription, ExecutorOptions, Platform, Result, ensure, error};
+
+/// One open device: the maker of streams, memory and kernels. Clones are the same executor.
+///
+/// Its handles work from any thread and drop in any order. The device stays open until the last of
+/// them is gone and its work is done.
+///
+/// ```
+/// let executor = se_platform::best()?.executor(0)?;
+/// let buffer = executor.upload(&[1u8, 2, 3])?;
+/// assert_eq!(executor.stream()?.download(&buffer)?, [1, 2, 3]);
+/// # Ok::<(), se_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Executor(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    /// Unique in the process.
+    pub id: u64,
+    pub device: Arc<dyn Device>,
+    /// The device's, at hand without a virtual call.
+    pub description: DeviceDescription,
+    pub reclaimer: Arc<Reclaimer>,
+    pub roster: Roster,
+    /// Streams for the blocking calls that name none.
+    pub spares: Spares,
+    pub modules: ModuleCache,
+    device_pool: Pool,
+    pinned_pool: Pool,
+    platform: Platform,
+    ordinal: usize,
+    options: ExecutorOptions,
+}
+
+impl Executor {
+    pub(crate) fn new(
+        platform: Platform,
+        ordinal: usize,
+        options: ExecutorOptions,
+        device: Arc<dyn Device>,
+    ) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let description = device.description().clone();
+        let limit = options.memory_limit.unwrap_or(usize::MAX).min(description.memory_bytes);
+        Self(Arc::new(Shared {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            device_pool: Pool::new(MemoryKind::Device, limit),
+            pinned_pool: Pool::new(MemoryKind::Pinned, isize::MAX as usize),
+            reclaimer: Arc::default(),
+            roster: Roster::default(),
+            spares: Spares::default(),
+            modules: ModuleCache::default(),
+            device,
+            description,
+            platform,
+            ordinal,
+            options,
+        }))
+    }
+
+    pub(crate) fn upgrade(weak: &Weak<Shared>) -> Option<Self> {
+        weak.upgrade().map(Self)
+    }
+
+    pub(crate) fn downgrade(&self) -> Weak<Shared> {
+        Arc::downgrade(&self.0)
+    }
+
+    /// The platform that it belongs to.
+    pub fn platform(&self) -> Platform {
+        self.0.platform
+    }
+
+    /// The device's number within its platform.
+    pub fn ordinal(&self) -> usize {
+        self.0.ordinal
+    }
+
+    /// The device's properties and limits.
+    #[inline]
+    pub fn description(&self) -> &DeviceDescription {
+        &self.0.description
+    }
+
+    /// The options that it was opened with.
+    pub fn options(&self) -> &ExecutorOptions {
+        &self.0.options
+    }
+
+    /// The back end's own object, which a back end's crate can downcast to offer more.
+    pub fn device(&self) -> &dyn Device {
+        &*self.0.device
+    }
+
+    /// Waits for all work enqueued so far on every stream, dropped ones included.
+    ///
+    /// An error is that of a failed stream. A dropped stream's error counts until some call has
+    /// returned it.
+    pub fn synchronize(&self) -> Result<()> {
+        let ends = self.0.roster.ends();
+        for end in &ends {
+            end.finish()?;
+        }
+        self.0.reclaimer.collect();
+        let mut relevant = ends.iter().filter(|end| !Roster::is_forgotten(end.timeline()));
+        relevant.try_for_each(|end| end.timeline().report(end.number()))
+    }
+
+    /// Whether this device's kernels can be given access to the memory of `peer`.
+    pub fn can_access_peer(&self, peer: &Self) -> Result<bool> {
+        self.peers(peer).map_or(Ok(false), |peers| peers.can_access(peer.device()))
+    }
+
+    /// Lets this device's kernels use [addresses](crate::DeviceAddress) of `peer`, and makes
+    /// [peer copies](crate::Stream::copy_from_peer) direct.
+    pub fn enable_peer_access(&self, peer: &Self) -> Result<()> {
+        self.peers(peer)?.enable_access(peer.device())
+    }
+
+    pub(crate) fn peers(&self, peer: &Self) -> Result<&dyn Peers> {
+        ensure!(
+            self.platform() == peer.platform(),
+            InvalidArgument,
+            "{self} and {peer} are not peers"
+        );
+        self.device()
+            .peers()
+            .ok_or_else(|| error!(Unsupported, "{self} cannot reach other devices"))
+    }
+
+    #[inline]
+    pub(crate) fn pool(&self, kind: MemoryKind) -> &Pool {
+        match kind {
+            MemoryKind::Device => &self.0.device_pool,
+            MemoryKind::Pinned => &self.0.pinned_pool,
+        }
+    }
+
+    /// Refuses an object of another executor.
+    #[inline]
+    pub(crate) fn check_owns(&self, usage: Option<&Usage>, what: impl fmt::Display) -> Result<()> {
+        let owned = usage.is_none_or(|usage| usage.executor == self.0.id);
+        ensure!(
+            owned,
+            InvalidArgument,
+            "{what} belongs to another executor than this one ({self})"
+        );
+        Ok(())
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        for block in [&self.device_pool, &self.pinned_pool].into_iter().flat_map(Pool::take_all) {
+            self.reclaimer.retire(block.usage.pending(), block);
+        }
+        self.reclaimer.collect();
+        // No call remains that would collect the rest, and dropping must not wait.
+        if !self.reclaimer.earliest().is_empty() {
+            let reclaimer = self.reclaimer.clone();
+            spawn_blocking(move || reclaimer.drain());
+        }
+    }
+}
+
+impl PartialEq for Executor {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Executor {}
+
+/// Prints as `cuda:0`.
+impl fmt::Display for Executor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.platform().name(), self.ordinal())
+    }
+}
+
+impl fmt::Debug for Executor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Executor({self})")
+    }
+}

@@ -1,0 +1,99 @@
+//! A range of memory with its usage record, and what happens when its buffer drops.
+
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::Executor;
+use crate::backend::{Device, MemoryKind, Owner};
+use crate::track::usage::Usage;
+
+/// A pooled block keeps its record between owners, which is what orders reuse after earlier work.
+pub(crate) struct Block {
+    pub usage: Usage,
+    pub source: Source,
+}
+
+pub(crate) enum Source {
+    Pool(DeviceMemory),
+    /// Memory that someone else allocated, or none at all.
+    Foreign {
+        _owner: Option<Owner>,
+    },
+    /// Part of a buffer that was split.
+    Part(Arc<Whole>),
+}
+
+/// The lock keeps parts that drop at once from taking over each other's fresh slots.
+pub(crate) type Whole = Mutex<Allocation>;
+
+/// Memory from the back end, which is freed on drop.
+pub(crate) struct DeviceMemory {
+    pub device: Arc<dyn Device>,
+    pub kind: MemoryKind,
+    pub address: usize,
+    pub bytes: usize,
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        // SAFETY: these came from `allocate`, and blocks are dropped only once their uses are over.
+        unsafe { self.device.free(self.kind, self.address, self.bytes) }
+    }
+}
+
+/// A block in the user's hands.
+pub(crate) struct Allocation {
+    block: ManuallyDrop<Box<Block>>,
+    pub executor: Executor,
+}
+
+impl Allocation {
+    pub fn new(executor: &Executor, block: Box<Block>) -> Self {
+        Self { block: ManuallyDrop::new(block), executor: executor.clone() }
+    }
+
+    pub fn with_source(executor: &Executor, source: Source) -> Self {
+        Self::new(executor, Box::new(Block { usage: Usage::new(executor.0.id), source }))
+    }
+
+    #[inline]
+    pub fn usage(&self) -> &Usage {
+        &self.block.usage
+    }
+
+    /// Makes this a part of the memory that it holds, and returns another part with the same history.
+    pub fn share(&mut self) -> Self {
+        let executor = self.executor.clone();
+        let part_of = |whole: Arc<Whole>, history: &Usage| {
+            let part = Self::with_source(&executor, Source::Part(whole));
+            part.usage().inherit(history);
+            part
+        };
+        // Parts of parts point at the same whole, so carving an arena builds no chain.
+        if let Source::Part(whole) = &self.block.source {
+            return part_of(whole.clone(), self.usage());
+        }
+        let nothing = Self::with_source(&executor, Source::Foreign { _owner: None });
+        let whole = Arc::new(Mutex::new(std::mem::replace(self, nothing)));
+        let [first, second] = [(); 2].map(|()| part_of(whole.clone(), whole.lock().usage()));
+        *self = first;
+        second
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let block = unsafe { ManuallyDrop::take(&mut self.block) };
+        block.usage.forget_writes();
+        match &block.source {
+            Source::Pool(memory) => self.executor.pool(memory.kind).give_back(block),
+            Source::Foreign { .. } => {
+                self.executor.0.reclaimer.retire(block.usage.pending(), block)
+            }
+            Source::Part(whole) => whole.lock().usage().inherit(&block.usage),
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! The one path by which commands reach a back end.
+//!
+//! Waits are worked out before the producer lock is taken, and uses are recorded under it, after the
+//! command is in the queue. The lock is dropped before waiting for room.
+
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::backend::{
+    Command, NewStream, Progress, Queue, Stamp, Timeline, WaitKind, in_user_work,
+};
+use crate::track::stamp::finish;
+use crate::track::usage::{Access, Usage, Waits};
+use crate::{Executor, Result, Stream};
+
+/// The objects that a command uses, and how. It is gone through twice.
+pub(crate) trait Uses<'a>: IntoIterator<Item = Option<(&'a Usage, Access)>> + Clone {}
+
+impl<'a, I: IntoIterator<Item = Option<(&'a Usage, Access)>> + Clone> Uses<'a> for I {}
+
+/// A stream without its handle on the executor, so that the executor can keep spare ones.
+pub(crate) struct Channel {
+    pub timeline: Arc<Timeline>,
+    pub progress: Arc<dyn Progress>,
+    pub priority: i32,
+    depth: u64,
+    producer: Mutex<Producer>,
+}
+
+struct Producer {
+    queue: Box<dyn Queue>,
+    last: u64,
+    /// There is room below this number, whatever the consumer has done since it was worked out.
+    room_until: u64,
+    /// Recent waits, by timeline ID, so that a busy input is waited for once and not per launch.
+    waited: [Waited; 8],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Waited {
+    id: u64,
+    for_order: u64,
+    for_data: u64,
+}
+
+impl Channel {
+    pub fn create(executor: &Executor, level: i32) -> Result<Self> {
+        let range = &executor.description().priorities;
+        let priority = level.min(*range.end()).max(*range.start());
+        Self::open(executor, |timeline| {
+            Ok((executor.device().create_stream(timeline, priority)?, priority))
+        })
+    }
+
+    pub fn open(
+        executor: &Executor,
+        make: impl FnOnce(Arc<Timeline>) -> Result<(NewStream, i32)>,
+    ) -> Result<Self> {
+        let mut timeline = Timeline::new("");
+        timeline.set_name(format!("{executor}/{}", timeline.id));
+        timeline.reclaimer = Some(executor.0.reclaimer.clone());
+        let timeline = Arc::new(timeline);
+        let (NewStream { queue, progress, depth }, priority) = make(timeline.clone())?;
+        executor.0.roster.add(progress.clone());
+        let producer =
+            Mutex::new(Producer { queue, last: 0, room_until: 0, waited: Default::default() });
+        Ok(Self { timeline, progress, priority, depth: depth.max(1), producer })
+    }
+
+    /// The number of the last command enqueued.
+    #[inline]
+    pub fn last(&self) -> u64 {
+        // A callback or kernel can start before the call that enqueued it has published its number.
+        if in_user_work() { self.producer.lock().last } else { self.timeline.submitted() }
+    }
+
+    #[inline]
+    fn lock_with_room(&self) -> Result<MutexGuard<'_, Producer>> {
+        let producer = self.producer.lock();
+        if producer.last < producer.room_until { Ok(producer) } else { self.make_room(producer) }
+    }
+
+    #[cold]
+    fn make_room<'a>(
+        &'a self,
+        mut producer: MutexGuard<'a, Producer>,
+    ) -> Result<MutexGuard<'a, Producer>> {
+        loop {
+            producer.room_until = self.timeline.completed() + self.depth;
+            if producer.last < producer.room_until || in_user_work() {
+                return Ok(producer);
+            }
+            // Half the queue, so that one wait pays for many commands.
+            let target = producer.last - self.depth / 2;
+            MutexGuard::unlocked(&mut producer, || finish(&*self.progress, target))?;
+            self.timeline.status()?;
+        }
+    }
+
+    #[inline]
+    fn push<'a>(
+        &self,
+        uses: impl Uses<'a>,
+        command: Command<'_>,
+        wait_for_room: bool,
+    ) -> Result<u64> {
+        let id = self.timeline.id;
+        let mut waits = Waits::new();
+        uses.clone().into_iter().flatten().for_each(|(usage, access)| {
+            if !usage.is_ready(id, access) {
+                usage.prepare(&self.progress, access, &mut waits);
+            }
+        });
+        let mut producer =
+            if wait_for_room { self.lock_with_room()? } else { self.producer.lock() };
+        for (stamp, kind) in &waits {
+            producer.wait_once(&self.timeline, stamp, *kind)?;
+        }
+        let number = producer.submit(&self.timeline, command)?;
+        uses.into_iter().flatten().for_each(|(usage, access)| usage.record(id, access, number));
+        Ok(number)
+    }
+
+    /// Records uses by work that the back end was given behind our back. It cannot be refused.
+    pub fn append<'a>(&self, uses: impl Uses<'a>) -> u64 {
+        self.push(uses, Command::Marker, false).expect("back ends never refuse waits and markers")
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.timeline.close();
+    }
+}
+
+impl Producer {
+    #[inline]
+    fn submit(&mut self, timeline: &Timeline, command: Command<'_>) -> Result<u64> {
+        let number = self.last + 1;
+        // SAFETY: the callers in this module's parent have checked the command, or been promised that
+        // it is valid. Its waits precede it, and its uses are recorded while they are still borrowed.
+        unsafe { self.queue.submit(number, command)? };
+        self.last = number;
+        timeline.set_submitted(number);
+        Ok(number)
+    }
+
+    #[cold]
+    fn wait_once(&mut self, timeline: &Timeline, stamp: &Stamp, kind: WaitKind) -> Result<()> {
+        let (id, number) = (stamp.timeline().id, stamp.number());
+        let index = id as usize % self.waited.len();
+        let mut waited =
+            Some(self.waited[index]).filter(|waited| waited.id == id).unwrap_or_default();
+        if number > if kind.passes_failure() { waited.for_data } else { waited.for_order } {
+            self.submit(timeline, Command::Wait(stamp, kind))?;
+            waited.id = id;
+            waited.for_order = waited.for_order.max(number);
+            if kind.passes_failure() {
+                waited.for_data = number;
+            }
+            self.waited[index] = waited;
+        }
+        Ok(())
+    }
+}
+
+impl Stream {
+    /// Enqueues a valid command after the work that conflicts with its uses, and gives its number.
+    #[inline]
+    pub(crate) fn enqueue<'a>(&self, uses: impl Uses<'a>, command: Command<'_>) -> Result<u64> {
+        self.timeline().status()?;
+        self.channel().push(uses, command, true)
+    }
+
+    /// Like [`enqueue`](Self::enqueue), without waiting for room.
+    pub(crate) fn enqueue_now<'a>(&self, uses: impl Uses<'a>, command: Command<'_>) -> Result<u64> {
+        self.timeline().status()?;
+        self.channel().push(uses, command, false)
+    }
+}

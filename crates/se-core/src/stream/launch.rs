@@ -1,0 +1,139 @@
+//! Launching kernels. Typed, dynamic and safe launches share one path.
+
+use crate::backend::{Command, Launch};
+use crate::host::kernel::HostSignature;
+use crate::track::usage::Access;
+use crate::{
+    ArgTuple, Args, Argument, Dim3, HostKernel, Kernel, LaunchDims, Result, Signature, Stream,
+    TypedKernel, ensure,
+};
+
+impl Stream {
+    /// Launches a Rust kernel on the host.
+    #[inline]
+    pub fn run<'a, S: HostSignature>(
+        &self,
+        kernel: &HostKernel<S>,
+        grid: impl Into<Dim3>,
+        args: impl ArgTuple<'a, S>,
+    ) -> Result<()> {
+        let dims = LaunchDims::new(grid);
+        // SAFETY: the kernel is safe code, and gets the arguments of its own signature.
+        S::with_host_arguments(&args.hold(), dims.grid, |args| unsafe {
+            self.submit_launch(kernel.kernel(), &dims, args, args)
+        })
+    }
+
+    /// Launches a foreign kernel, with arguments checked at compile time.
+    ///
+    /// # Safety
+    ///
+    /// With these dimensions and arguments, the kernel stays within the memory that it is given,
+    /// writes only what it is given to write, and has no data race.
+    #[inline]
+    pub unsafe fn launch<'a, S: Signature>(
+        &self,
+        kernel: &TypedKernel<S>,
+        dims: impl Into<LaunchDims>,
+        args: impl ArgTuple<'a, S>,
+    ) -> Result<()> {
+        let dims = dims.into();
+        // SAFETY: the caller's promise.
+        S::with_arguments(&args.hold(), |args| unsafe { self.pack_and_launch(kernel, &dims, args) })
+    }
+
+    /// Launches a foreign kernel, with arguments put together at run time.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch), and the arguments are of the types that the kernel expects.
+    #[inline]
+    pub unsafe fn launch_dynamic(
+        &self,
+        kernel: &Kernel,
+        dims: impl Into<LaunchDims>,
+        args: &Args<'_>,
+    ) -> Result<()> {
+        let (name, arity, given) = (kernel.name(), kernel.arity(), args.len());
+        ensure!(
+            arity == given,
+            InvalidArgument,
+            "kernel `{name}` takes {arity} arguments, and was given {given}"
+        );
+        // SAFETY: the caller's promise.
+        unsafe { self.pack_and_launch(kernel, &dims.into(), args.as_slice()) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`launch_dynamic`](Self::launch_dynamic).
+    unsafe fn pack_and_launch(
+        &self,
+        kernel: &Kernel,
+        dims: &LaunchDims,
+        args: &[Argument<'_>],
+    ) -> Result<()> {
+        let Some(pack) = kernel.packing() else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.submit_launch(kernel, dims, args, args) };
+        };
+        let mut packed = Args::new();
+        pack(args, &mut packed).map_err(|error| kernel.refuse(&error))?;
+        // SAFETY: the caller's promise.
+        unsafe { self.submit_launch(kernel, dims, args, packed.as_slice()) }
+    }
+
+    /// Launches with the arguments `passed`, and tracks those in `tracked`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch_dynamic`](Self::launch_dynamic).
+    unsafe fn submit_launch(
+        &self,
+        kernel: &Kernel,
+        dims: &LaunchDims,
+        tracked: &[Argument<'_>],
+        passed: &[Argument<'_>],
+    ) -> Result<()> {
+        let shared_bytes = dims.shared_bytes.unwrap_or(kernel.dynamic_shared_bytes());
+        let checked = (|| {
+            self.executor().check_owns(Some(kernel.usage()), "it")?;
+            self.check_arguments(tracked, kernel.alignment())?;
+            kernel.check_parameters(passed)?;
+            kernel.check_dims(dims, shared_bytes)
+        })();
+        if checked.map_err(|error| kernel.refuse(&error))? == 0 {
+            return self.timeline().status();
+        }
+        let LaunchDims { grid, block, cluster, .. } = *dims;
+        let (function, alignment) = (kernel.function(), kernel.alignment());
+        let launch =
+            Launch { function, grid, block, cluster, shared_bytes, alignment, args: passed };
+        let uses = tracked.iter().map(Argument::used).chain([Some((kernel.usage(), Access::Keep))]);
+        self.enqueue(uses, Command::Launch(&launch)).map(drop)
+    }
+
+    /// Checks that memory arguments are this executor's and aligned to `alignment`, a power of two.
+    #[inline]
+    pub(super) fn check_arguments(&self, args: &[Argument<'_>], alignment: usize) -> Result<()> {
+        for (position, arg) in args.iter().enumerate() {
+            let Some(range) = arg.address() else { continue };
+            self.executor().check_owns(arg.used().map(|(usage, _)| usage), Position(position))?;
+            let offset = range.start & (alignment - 1);
+            ensure!(
+                offset == 0 || range.bytes == 0,
+                InvalidArgument,
+                "argument {position} must be aligned to {alignment} bytes, and starts {offset} past that"
+            );
+        }
+        Ok(())
+    }
+}
+
+struct Position(usize);
+
+impl std::fmt::Display for Position {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "argument {}", self.0)
+    }
+}

@@ -1,0 +1,66 @@
+//! Streams that are lent out and come back: sub-streams, and those behind blocking calls.
+
+use std::sync::Weak;
+
+use parking_lot::Mutex;
+
+use super::Inner;
+use super::enqueue::Channel;
+use crate::{Executor, Result, Stream};
+
+/// Where a stream goes when it is dropped.
+pub(super) enum Home {
+    None,
+    Executor,
+    Parent(Weak<Inner>),
+}
+
+#[derive(Default)]
+pub(crate) struct Spares(Mutex<Vec<Channel>>);
+
+impl Spares {
+    pub(super) fn take_or_create(&self, executor: &Executor, priority: i32) -> Result<Channel> {
+        while let Some(channel) = self.take() {
+            channel.progress.poll();
+            if !channel.timeline.has_failed() {
+                return Ok(channel);
+            }
+        }
+        Channel::create(executor, priority)
+    }
+
+    /// The idle one that came back last, or else the one that has had longest to finish.
+    fn take(&self) -> Option<Channel> {
+        let mut channels = self.0.lock();
+        let idle = channels.iter().rposition(Channel::is_idle);
+        (!channels.is_empty()).then(|| channels.remove(idle.unwrap_or(0)))
+    }
+
+    pub(super) fn give_back(&self, channel: Channel) {
+        if !channel.timeline.has_failed() {
+            self.0.lock().push(channel);
+        }
+    }
+}
+
+impl Channel {
+    pub(super) fn is_idle(&self) -> bool {
+        self.timeline.completed() >= self.timeline.submitted()
+    }
+}
+
+impl Executor {
+    /// Runs `work` on a stream that nobody else is using, and waits for it.
+    pub(crate) fn blocking<R>(&self, work: impl FnOnce(&Stream) -> Result<R>) -> Result<R> {
+        // Refused before it is enqueued, so that an error means that nothing happened.
+        crate::ensure!(
+            !crate::backend::in_user_work(),
+            FailedPrecondition,
+            "a callback or kernel cannot make the executor's blocking calls: enqueue on a stream"
+        );
+        let stream = Stream::new(self, self.0.spares.take_or_create(self, 0)?, Home::Executor);
+        let result = work(&stream);
+        let finished = stream.synchronize();
+        result.and_then(|value| finished.map(|()| value))
+    }
+}
