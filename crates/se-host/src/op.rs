@@ -1,0 +1,113 @@
+//! Commands as they lie in a stream's queue.
+
+use std::sync::Arc;
+
+use se_core::backend::{Callback, Fill, Progress};
+use se_core::host::KernelArg;
+use se_core::{Argument, ArgumentValue, Dim3};
+
+use crate::copy::Rectangle;
+use crate::kernel::Kernel;
+use crate::ring::Writer;
+use crate::timer::Timer;
+
+pub enum Op {
+    /// Its `KernelArg`s follow it in the record, and then the bytes of its scalars.
+    Launch {
+        kernel: *const Kernel,
+        grid: Dim3,
+        arg_count: u32,
+    },
+    Copy {
+        src: usize,
+        dst: usize,
+        bytes: usize,
+    },
+    CopyRows(Box<Rectangle>),
+    Fill(Fill),
+    Wait(Wait),
+    Callback(Callback),
+    StartTimer(Arc<Timer>, Option<std::time::Duration>),
+    StopTimer(Arc<Timer>),
+    Marker,
+}
+
+pub struct Wait {
+    /// Kept alive by the producer's list of peers, or by a later wait's `evicted`. Counting a
+    /// reference here would bounce a cache line between producer and consumer.
+    pub stream: *const Arc<dyn Progress>,
+    pub number: u64,
+    pub passes_failure: bool,
+    pub _evicted: Option<Peer>,
+}
+
+/// Another stream that this one has waited for, at an address that does not change.
+pub type Peer = Arc<Arc<dyn Progress>>;
+
+impl Op {
+    /// # Safety
+    ///
+    /// As for [`Writer::push`].
+    #[inline]
+    pub unsafe fn push(self, writer: &mut Writer) {
+        // SAFETY: an `Op` is word-aligned, and exactly its size is written.
+        unsafe {
+            writer.push(size_of::<Self>(), |record| {
+                record.cast::<Self>().write(self);
+                size_of::<Self>()
+            });
+        }
+    }
+
+    /// Appends a launch, with each scalar aligned to `alignment`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Writer::push`].
+    #[inline]
+    pub unsafe fn push_launch(
+        writer: &mut Writer,
+        kernel: *const Kernel,
+        grid: &Dim3,
+        args: &[Argument<'_>],
+        alignment: usize,
+    ) {
+        // A C kernel reads a struct at its natural alignment, which is unknown here, but divides its
+        // size and is at most 64.
+        let align = |scalar: &[u8]| alignment.max(1 << (scalar.len() | 64).trailing_zeros());
+        let fixed = size_of::<Self>() + args.len() * size_of::<KernelArg>();
+        let scalars = args.iter().map(|arg| match arg.value() {
+            ArgumentValue::Scalar(bytes) => bytes.len() + align(bytes),
+            ArgumentValue::Memory(_) => 0,
+        });
+        // SAFETY: the record has room for the fixed part, and for each scalar with its padding.
+        unsafe {
+            writer.push(fixed + scalars.sum::<usize>(), |record| {
+                record.cast::<Self>().write(Self::Launch {
+                    kernel,
+                    grid: *grid,
+                    arg_count: args.len() as u32,
+                });
+                let (list, mut end) = (Self::launch_args(record.cast()), record.add(fixed));
+                for (index, arg) in args.iter().enumerate() {
+                    list.add(index).write(match arg.value() {
+                        ArgumentValue::Memory(range) => range.into(),
+                        ArgumentValue::Scalar(bytes) => {
+                            let data = end.add(end.addr().wrapping_neg() & (align(bytes) - 1));
+                            data.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                            end = data.add(bytes.len());
+                            KernelArg { data: data.cast(), bytes: bytes.len() }
+                        }
+                    });
+                }
+                end.offset_from_unsigned(record)
+            });
+        }
+    }
+
+    /// Where the arguments of the launch at `record` are.
+    #[inline]
+    pub fn launch_args(record: *mut Self) -> *mut KernelArg {
+        record.wrapping_add(1).cast()
+    }
+}

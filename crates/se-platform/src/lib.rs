@@ -1,0 +1,92 @@
+//! StreamExecutor: one device runtime over CPU, CUDA and ROCm, for compilers and ML frameworks.
+//!
+//! This crate finds the platforms and re-exports the whole API. Start from [`best`], [`by_id`] or
+//! [`by_name`], open an [`Executor`], and enqueue work on its [`Stream`]s.
+//!
+//! ```
+//! let executor = se_platform::best()?.executor(0)?;
+//! let (first, second) = (executor.stream()?, executor.stream()?);
+//! let mut buffer = first.upload(&[1u32, 2, 3, 4])?;
+//! first.fill(buffer.slice_mut(2..)?, 9)?;
+//! assert_eq!(second.download(&buffer)?, [1, 2, 9, 9]); // ordered with no call from us
+//! # Ok::<(), se_platform::Error>(())
+//! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `host` (default) | The CPU back end |
+//! | `cuda` | NVIDIA GPUs. The driver is found at run time, so building needs no toolkit |
+//! | `rocm` | AMD GPUs, likewise |
+//! | `rocm-link` | `rocm`, with HIP linked at build time through `hip-sys` |
+//! | `ndarray` | Conversions between literals and `ndarray` arrays |
+//! | `serde` | `Serialize` for device descriptions |
+
+pub use se_core::*;
+#[cfg(feature = "host")]
+pub use se_host::launch_on_pool;
+pub use se_transfer as transfer;
+
+/// The back ends that features enable. Naming each keeps the linker from dropping its registration.
+const BUILT_IN: &[Platform] = &[
+    #[cfg(feature = "host")]
+    Platform::new(&se_host::REGISTRATION),
+];
+
+/// Every platform compiled in, available or not, best first. This opens no device.
+pub fn platforms() -> Vec<Platform> {
+    let outside = Platform::registered().filter(|platform| !BUILT_IN.contains(platform));
+    let mut all: Vec<_> = outside.chain(BUILT_IN.iter().copied()).collect();
+    all.sort_by_key(|platform| (std::cmp::Reverse(platform.rank()), platform.id()));
+    all
+}
+
+/// The platform with this ID. It may be unavailable: see [`Platform::device_count`].
+pub fn by_id(id: PlatformId) -> Result<Platform> {
+    find(id.name(), |platform| platform.id() == id)
+}
+
+/// The platform with this name, in any letter case.
+pub fn by_name(name: &str) -> Result<Platform> {
+    find(name, |platform| platform.name().eq_ignore_ascii_case(name))
+}
+
+/// The highest-ranked platform that has a device: a GPU if there is one, and else the host.
+pub fn best() -> Result<Platform> {
+    let mut reasons = String::new();
+    for platform in platforms() {
+        match platform.device_count() {
+            Ok(0) => reasons += &format!("; {}: no devices", platform.name()),
+            Ok(_) => return by_id(platform.id()),
+            Err(error) => reasons += &format!("; {}: {error}", platform.name()),
+        }
+    }
+    Err(error!(
+        Unavailable,
+        "no platform is available (the `host` feature adds one that always is){reasons}"
+    ))
+}
+
+fn find(name: &str, matches: impl Fn(&Platform) -> bool) -> Result<Platform> {
+    let all = platforms();
+    match all.iter().copied().filter(matches).collect::<Vec<_>>()[..] {
+        [platform] => Ok(platform),
+        [] => {
+            let names: Vec<_> = all.iter().map(|platform| platform.name()).collect();
+            let ours = [PlatformId::HOST, PlatformId::CUDA, PlatformId::ROCM];
+            let advice = match ours.iter().find(|id| id.name().eq_ignore_ascii_case(name)) {
+                Some(id) => format!("enable the cargo feature `{id}` of se-platform"),
+                None => "se-platform's cargo features are `host`, `cuda` and `rocm`".into(),
+            };
+            Err(error!(
+                NotFound,
+                "there is no platform `{name}` among those compiled in ({}); {advice}",
+                names.join(", ")
+            ))
+        }
+        ref several => Err(error!(
+            FailedPrecondition,
+            "{} back ends are registered as `{name}`",
+            several.len()
+        )),
+    }
+}
