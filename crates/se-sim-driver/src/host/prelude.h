@@ -128,8 +128,11 @@ template <class T, class Source> T shuffle(T value, int width, Source source) {
 struct Time { long seconds, nanoseconds; };
 extern "C" int read_clock(int, Time*) asm("clock_gettime");
 extern "C" int sleep_for(const Time*, Time*) asm("nanosleep");
+extern "C" int give_way() asm("sched_yield");
 
+// A kernel that reads a clock is usually waiting, and must not starve the host of a core.
 inline long long nanoseconds() {
+  give_way();
   Time now;
   read_clock(/* CLOCK_MONOTONIC */ 1, &now);
   return now.seconds * 1000000000LL + now.nanoseconds;
@@ -154,12 +157,12 @@ inline long clock() { return clock64(); }
 [[noreturn]] inline void __trap() { se_sim::trap(); }
 inline void __nanosleep(unsigned time) { se_sim::sleep(time); }
 inline void __syncwarp(unsigned = ~0u) { se_sim::pause(se_sim::kWarp); }
-#define SE_UNMASKED(name, source)
+#define SE_UNMASKED(name)
 #else
 // 100 MHz, the rate that hipDeviceAttributeWallClockRate reports.
 inline long long wall_clock64() { return se_sim::nanoseconds() / 10; }
 inline void __builtin_amdgcn_s_sleep(int units) { se_sim::sleep(units * 64); }
-#define SE_UNMASKED(name, source)                                    \
+#define SE_UNMASKED(name)                                            \
   template <class T> T name(T value, int n, int width = warpSize) {  \
     return name##_sync(~0ull, value, n, width);                      \
   }
@@ -169,7 +172,7 @@ inline void __builtin_amdgcn_s_sleep(int units) { se_sim::sleep(units * 64); }
   template <class T> T name##_sync(unsigned long long, T value, int n, int width = warpSize) {  \
     return se_sim::shuffle(value, width, [=](int place) { return source; });                    \
   }                                                                                             \
-  SE_UNMASKED(name, source)
+  SE_UNMASKED(name)
 SE_SHUFFLE(__shfl, n & (width - 1))
 SE_SHUFFLE(__shfl_up, place - n)
 SE_SHUFFLE(__shfl_down, place + n)

@@ -173,20 +173,19 @@ fn a_faulting_kernel_fails_its_device_and_not_the_process() {
 }
 
 #[test]
-fn multiply_and_add_are_not_fused_when_asked() {
+#[cfg(target_arch = "x86_64")]
+fn multiply_and_add_are_fused_where_the_host_can_unless_that_is_turned_off() {
     on_both(|_, gpu| {
-        let source =
-            "extern \"C\" __global__ void k(float* x, float a, float c) { *x = a * a - c; }";
-        let image = gpu.compile_with(source, &[gpu.pick("--fmad=false", "-ffp-contract=off")]);
-        let kernel = gpu.function(gpu.load(&image.unwrap()).unwrap(), "k").unwrap();
         let (x, a) = (gpu.alloc(4), 1.000_1_f32);
-        assert_ne!(a.mul_add(a, -(a * a)), 0.0);
-        ok(gpu.launch(
-            gpu.stream,
-            kernel,
-            ONE_THREAD,
-            &[x, a.to_bits() as usize, (a * a).to_bits() as usize],
-        ));
-        assert_eq!(gpu.read(gpu.stream, x, 1), [0]);
+        let run = |options: &[&str]| {
+            let source =
+                "extern \"C\" __global__ void k(float* x, float a, float c) { *x = a * a - c; }";
+            let module = gpu.load(&gpu.compile_with(source, options).unwrap()).unwrap();
+            let arguments = [x, a.to_bits() as usize, (a * a).to_bits() as usize];
+            ok(gpu.launch(gpu.stream, gpu.function(module, "k").unwrap(), ONE_THREAD, &arguments));
+            f32::from_bits(gpu.read(gpu.stream, x, 1)[0])
+        };
+        assert_eq!(run(&[gpu.pick("--fmad=false", "-ffp-contract=off")]), 0.0);
+        assert_eq!(run(&[]) != 0.0, is_x86_feature_detected!("fma"));
     });
 }

@@ -25,7 +25,8 @@ fn releasing_what_queued_work_uses_is_a_violation() {
         let function = gpu.function(module, "k").unwrap();
         let ([x, y], pinned) = ([gpu.alloc(8), gpu.alloc(8)], gpu.pinned(1).as_ptr() as usize);
         let launch = |x| gpu.launch(gpu.stream, function, ONE_THREAD, &[1, x]);
-        let cases: [(&dyn Fn() -> i32, &dyn Fn() -> i32); 3] = [
+        type Call<'a> = &'a dyn Fn() -> i32;
+        let cases: [(Call, Call); 3] = [
             (&|| launch(x + 4), &|| gpu.free(x)),
             (
                 &|| gpu.copy_out(gpu.stream, pinned, y, 4),
@@ -34,7 +35,7 @@ fn releasing_what_queued_work_uses_is_a_violation() {
             (&|| launch(y), &|| c!(gpu => cuModuleUnload | hipModuleUnload(module))),
         ];
         for (enqueue, release) in cases {
-            gpu.hold(gpu.stream, 0.3);
+            gpu.hold(gpu.stream, 0.5);
             ok(enqueue());
             ok(release());
             assert_eq!(broken_rules(sim), [Rule::InUse]);

@@ -114,6 +114,21 @@ fn recording_a_pending_event_again_is_a_violation_on_hip_alone() {
 }
 
 #[test]
+fn on_hip_a_thread_that_waits_for_an_event_blocks_polls_of_it() {
+    isolated(|_| {
+        let gpu = Gpu::open(Vendor::Hip);
+        let hold = gpu.hold(gpu.stream, 0.5);
+        let event = gpu.record(gpu.stream);
+        let waiter = thread::spawn(move || ok(c!(hipEventSynchronize(event))));
+        // The last poll starts while the stream is held, and still sees the event complete.
+        let poll = || (hold[1].load(SeqCst) == 0, c!(hipEventQuery(event)));
+        let last = std::iter::repeat_with(poll).find(|&(_, status)| status != NOT_READY);
+        assert_eq!(last, Some((true, 0)));
+        waiter.join().unwrap();
+    });
+}
+
+#[test]
 fn the_wrong_context_is_refused_and_is_a_violation() {
     on_both(|sim, gpu| {
         let (x, event) = (gpu.alloc(4), gpu.record(gpu.stream));
