@@ -1,0 +1,111 @@
+//! Prints results as they come, and keeps the medians for `--json`.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::costs::{Cost, Finding};
+use crate::measure::{Case, Comparison};
+
+/// A variant with a lower ratio than this is pointed out.
+const BEHIND: f64 = 0.9;
+
+#[derive(Serialize)]
+struct Record {
+    row: String,
+    subject: &'static str,
+    median_ns: f64,
+}
+
+#[derive(Default)]
+pub struct Report {
+    records: Vec<Record>,
+    absent: BTreeMap<&'static str, String>,
+    met: usize,
+    missed: Vec<String>,
+    printed_case: bool,
+    printed_cost: bool,
+}
+
+impl Report {
+    pub fn case(&mut self, case: &Case, comparison: &Comparison) {
+        if !std::mem::replace(&mut self.printed_case, true) {
+            println!("{:<26} {:>8}  {:<14} median time per operation", "row", "ratio", "target");
+        }
+        let ratio = comparison.ratio();
+        let verdict = match (case.target, ratio) {
+            (Some(target), ratio) => {
+                format!("{target}x {}", self.judge(&case.name, ratio.map(|ratio| ratio >= target)))
+            }
+            (None, Some(ratio)) if ratio < BEHIND => "behind".into(),
+            (None, _) => String::new(),
+        };
+        let ratio = ratio.map_or("-".into(), |ratio| format!("{ratio:.2}x"));
+        let subjects = self.subjects(&case.name, comparison);
+        println!("{:<26} {ratio:>8}  {verdict:<14} {subjects}", case.name);
+    }
+
+    pub fn cost(&mut self, cost: &Cost, finding: &Finding) {
+        if !std::mem::replace(&mut self.printed_cost, true) {
+            println!("\n{:<26} {:>10}  {:<22}", "cost", "measured", "limit");
+        }
+        let verdict = format!("{} {}", finding.limit, self.judge(cost.name, finding.met));
+        let subjects = self.subjects(cost.name, &finding.times);
+        let details = if subjects.is_empty() { subjects } else { format!(": {subjects}") };
+        println!("{:<26} {:>10}  {verdict:<22} {}{details}", cost.name, finding.value, cost.what);
+    }
+
+    pub fn summary(&self) {
+        println!("\n{} of {} targets met", self.met, self.met + self.missed.len());
+        if !self.missed.is_empty() {
+            println!("missed: {}", self.missed.join(", "));
+        }
+        for (peer, reason) in &self.absent {
+            println!("{peer} is absent, and no ratio counts it: {reason} (see --install-peers)");
+        }
+    }
+
+    pub fn write_json(&self, mut file: impl Write) -> Result<()> {
+        Ok(writeln!(file, "{}", serde_json::to_string_pretty(&self.records)?)?)
+    }
+
+    fn judge(&mut self, name: &str, met: Option<bool>) -> &'static str {
+        match met {
+            Some(true) => {
+                self.met += 1;
+                "met"
+            }
+            Some(false) => {
+                self.missed.push(name.into());
+                "MISSED"
+            }
+            None => "no peer",
+        }
+    }
+
+    /// Records each subject's median, and lists them.
+    fn subjects(&mut self, row: &str, comparison: &Comparison) -> String {
+        let mut parts = Vec::new();
+        for times in &comparison.times {
+            let (subject, median_ns) = (times.subject, times.median());
+            parts.push(format!("{subject} {}", nanos(median_ns)));
+            self.records.push(Record { row: row.into(), subject, median_ns });
+        }
+        for (peer, reason) in &comparison.absent {
+            parts.push(format!("{peer} absent"));
+            self.absent.insert(peer, reason.to_string());
+        }
+        parts.join(", ")
+    }
+}
+
+/// Nanoseconds in the unit that suits them.
+pub fn nanos(value: f64) -> String {
+    if value < 1e3 {
+        return format!("{value:.1}ns");
+    }
+    format!("{:.2?}", Duration::from_nanos(value as u64))
+}
