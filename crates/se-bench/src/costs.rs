@@ -155,7 +155,8 @@ impl Subject for Cold {
 
 /// Our time over that of the one peer, which may be absent.
 fn against_peer(limit: f64, case: &Case, effort: Effort) -> Result<Finding> {
-    let times = compare(case, effort)?;
+    // These times depend on where threads wake, so they vary more than a row's.
+    let times = compare(case, Effort { rounds: 3 * effort.rounds, ..effort })?;
     let ratio = times.ratio().map(|ratio| 1.0 / ratio);
     let value = ratio.map_or("-".into(), |ratio| format!("{ratio:.2}x"));
     Ok(Finding { value, limit: format!("{limit}x"), met: ratio.map(|ratio| ratio <= limit), times })
@@ -171,7 +172,7 @@ fn cold_round_trip(effort: Effort) -> Result<Finding> {
             .into()
     });
     let case = Case { name: String::new(), target: None, count: Some(5), entrants };
-    against_peer(1.0, &case, Effort { rounds: 3 * effort.rounds, ..effort })
+    against_peer(1.0, &case, effort)
 }
 
 /// The worst of a chain, round trips and event hops.

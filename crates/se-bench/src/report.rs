@@ -50,7 +50,7 @@ impl Report {
 
     pub fn cost(&mut self, cost: &Cost, finding: &Finding) {
         if !std::mem::replace(&mut self.printed_cost, true) {
-            println!("\n{:<26} {:>10}  {:<22}", "cost", "measured", "limit");
+            println!("\n{:<26} {:>10}  limit", "cost", "measured");
         }
         let verdict = format!("{} {}", finding.limit, self.judge(cost.name, finding.met));
         let subjects = self.subjects(cost.name, &finding.times);

@@ -163,3 +163,33 @@ pub fn check_words(words: &[u32], len: usize, expected: impl Fn(usize) -> u32) -
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_check_passes_for_the_launches_made_and_for_no_other_number() {
+        let chain = Work::new(Pattern::Chain);
+        let ragged = chain.kernel(Kernel::Saxpy { len: 10_001 });
+        for work in [
+            chain.buffers(0),
+            chain.buffers(40).api(Api::Dynamic),
+            chain.grid(3, 5).api(Api::Closure),
+            Work::new(Pattern::Batches(4)).grid(3, 5),
+            Work::new(Pattern::Spread(3)).buffers(12),
+            Work::new(Pattern::Ring(3)),
+            ragged,
+            ragged.api(Api::Closure),
+        ] {
+            let inputs = work.kernel.inputs();
+            for subject in [ours::subject(work, &inputs), pool::entrant(work, &inputs).1] {
+                let mut subject = subject.unwrap();
+                subject.run(7).unwrap();
+                subject.run(10).unwrap();
+                subject.check(17).unwrap();
+                assert!(subject.check(16).is_err() && subject.check(18).is_err());
+            }
+        }
+    }
+}
