@@ -112,6 +112,7 @@ impl Executor {
     /// returned it.
     pub fn synchronize(&self) -> Result<()> {
         let ends = self.0.roster.ends();
+        ends.iter().for_each(|end| end.progress().mark(end.number()));
         for end in &ends {
             end.finish()?;
         }

@@ -48,8 +48,8 @@ impl Stream {
     }
 
     fn start_timer(&self, hold: Option<Duration>) -> Result<Timer> {
-        let stopwatch = self.executor().device().create_stopwatch()?;
-        self.enqueue([], Command::StartTimer(&stopwatch, hold))?;
+        let stopwatch = self.executor().device().create_stopwatch(hold)?;
+        self.enqueue([], Command::StartTimer(&stopwatch))?;
         Ok(Timer { stream: self.clone(), stopwatch })
     }
 }

@@ -3,18 +3,18 @@
 //! "The contract" in a safety comment is that of [`Context`]: it makes the context current and the
 //! handles and addresses valid.
 
-use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_uint, c_void};
 use std::ptr;
 use std::time::Duration;
 
 use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::CUmemorytype::{CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_HOST};
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUevent_flags, CUfunc_cache};
-use se_core::{DeviceDescription, LaunchDims, Result, ensure};
+use se_core::{CachePreference, DeviceDescription, LaunchDims, MemoryInfo, Result, ensure};
 use se_gpu::delay::DelayKernel;
 use se_gpu::driver::{
-    CachePreference, Context, Direction, Driver, EventHandle, Function, FunctionHandle, MemoryInfo,
-    ModuleHandle, Pattern, Rows, StreamHandle, count, duration, flip_priority, narrow,
+    Context, Direction, Driver, EventHandle, Function, FunctionHandle, ModuleHandle, Pattern, Rows,
+    StreamHandle, count, duration, flip_priority, narrow,
 };
 use se_gpu::image::Image;
 use se_gpu::status::code;
@@ -388,23 +388,17 @@ impl Context for CudaContext {
             CachePreference::Shared => CUfunc_cache::CU_FUNC_CACHE_PREFER_SHARED,
             CachePreference::L1 => CUfunc_cache::CU_FUNC_CACHE_PREFER_L1,
             CachePreference::Equal => CUfunc_cache::CU_FUNC_CACHE_PREFER_EQUAL,
+            CachePreference::SharedPercent(percent) => {
+                let attribute = CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+                // SAFETY: by the contract, the function is alive.
+                return unsafe {
+                    self.api.cuFuncSetAttribute(function, attribute, percent.min(100).into())
+                }
+                .check();
+            }
         };
         // SAFETY: by the contract, the function is alive.
         unsafe { self.api.cuFuncSetCacheConfig(function, config) }.check()
-    }
-
-    unsafe fn set_shared_carveout(
-        &self,
-        function: FunctionHandle,
-        percent: Option<u8>,
-    ) -> Result<()> {
-        let default = sys::CUshared_carveout::CU_SHAREDMEM_CARVEOUT_DEFAULT as c_int;
-        let (attribute, value) = (
-            CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-            percent.map_or(default, c_int::from),
-        );
-        // SAFETY: by the contract, the function is alive.
-        unsafe { self.api.cuFuncSetAttribute(function, attribute, value) }.check()
     }
 
     unsafe fn occupancy(

@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::fmt::Debug;
 use std::time::Duration;
 
-use se_core::{DeviceDescription, Dim3, LaunchDims, Result, error};
+use se_core::{CachePreference, DeviceDescription, Dim3, LaunchDims, MemoryInfo, Result, error};
 
 use crate::delay::DelayKernel;
 use crate::image::Image;
@@ -71,29 +71,6 @@ pub enum Pattern {
     U16(u16),
     /// Four bytes.
     U32(u32),
-}
-
-/// How a kernel would have a core divide its on-chip memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum CachePreference {
-    /// As the driver sees fit.
-    #[default]
-    None,
-    /// More shared memory.
-    Shared,
-    /// More L1 cache.
-    L1,
-    /// As much of each.
-    Equal,
-}
-
-/// The device's memory, counting every process that uses it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MemoryInfo {
-    /// Bytes not allocated.
-    pub free: usize,
-    /// Bytes in all.
-    pub total: usize,
 }
 
 /// A kernel that is on the device, so that launching it loads nothing.
@@ -281,13 +258,6 @@ pub trait Context: Debug + Send + Sync {
         &self,
         function: FunctionHandle,
         preference: CachePreference,
-    ) -> Result<()>;
-    /// Asks for this percentage of a core's most shared memory, or with `None` for the default.
-    /// A hint, which AMD devices have no use for.
-    unsafe fn set_shared_carveout(
-        &self,
-        function: FunctionHandle,
-        percent: Option<u8>,
     ) -> Result<()>;
     /// How many blocks of this size can be resident on one core.
     unsafe fn occupancy(

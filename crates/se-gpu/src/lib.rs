@@ -3,13 +3,16 @@
 //! A vendor crate implements [`driver`]'s two traits as little more than a table of calls. It finds
 //! and binds its libraries with [`library`] and [`symbols!`], turns result codes into errors with
 //! [`status`], and compiles source with [`rtc`]. No code reaches a driver before [`image`] has
-//! checked it.
+//! checked it. [`GpuBackend`] makes a whole back end of such a driver.
 
 pub mod delay;
 pub mod driver;
 pub mod image;
 pub mod library;
 pub mod rtc;
+mod runtime;
 mod search;
 pub mod status;
 mod symbols;
+
+pub use runtime::GpuBackend;

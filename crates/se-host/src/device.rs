@@ -1,6 +1,7 @@
 //! The platform and its one device.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rayon_core::ThreadPoolBuilder;
 use se_core::backend::{
@@ -90,8 +91,8 @@ unsafe impl Device for Cpu {
         Ok(NewStream { progress: queue.lane.clone(), queue: Box::new(queue), depth: QUEUE_DEPTH })
     }
 
-    fn create_stopwatch(&self) -> Result<Arc<dyn Stopwatch>> {
-        Ok(Arc::new(Timer::new()))
+    fn create_stopwatch(&self, hold: Option<Duration>) -> Result<Arc<dyn Stopwatch>> {
+        Ok(Arc::new(Timer::new(hold)))
     }
 
     unsafe fn load_module(&self, image: &Image<'_>) -> Result<Box<dyn LoadedModule>> {

@@ -102,3 +102,94 @@ impl Gate {
         self.0.fetch_or(CLOSED, AcqRel);
     }
 }
+
+#[cfg(all(test, se_loom))]
+mod loom_tests {
+    use loom::cell::UnsafeCell;
+    use loom::sync::Arc;
+    use loom::sync::atomic::AtomicUsize;
+    use loom::thread;
+
+    use super::*;
+
+    /// A stream as the gate's users treat it. The cells are what the gate must hand over.
+    #[derive(Default)]
+    struct Model {
+        gate: Gate,
+        commands: [UnsafeCell<bool>; 2],
+        reader: UnsafeCell<u64>,
+        completed: AtomicU64,
+        /// How many times it is in the scheduler's list.
+        listed: AtomicUsize,
+        finished: AtomicUsize,
+    }
+
+    impl Model {
+        fn push(&self, index: usize) {
+            // SAFETY: that the accesses are ordered is what loom checks.
+            self.commands[index].with_mut(|command| unsafe { *command = true });
+            if self.gate.push() {
+                self.listed.fetch_add(1, AcqRel);
+            }
+        }
+
+        fn consume(&self, target: u64) {
+            let Some(pushed) = self.gate.claim() else { return };
+            // SAFETY: as above.
+            let done = self.reader.with_mut(|done| unsafe {
+                while *done < pushed.min(target) {
+                    assert!(self.commands[*done as usize].with(|command| *command));
+                    *done += 1;
+                }
+                *done
+            });
+            self.completed.swap(done, AcqRel);
+            match self.gate.release(done) {
+                Released::Nothing => {}
+                Released::Watch => _ = self.listed.fetch_add(1, AcqRel),
+                Released::Finish => _ = self.finished.fetch_add(1, AcqRel),
+            }
+        }
+    }
+
+    fn spawn(model: &Arc<Model>, step: fn(&Model)) -> thread::JoinHandle<()> {
+        let model = model.clone();
+        thread::spawn(move || step(&model))
+    }
+
+    #[test]
+    fn a_stream_with_commands_left_is_listed_exactly_once() {
+        loom::model(|| {
+            let model = Arc::new(Model::default());
+            model.push(0);
+            let waiter = spawn(&model, |model| model.consume(1));
+            let poller = spawn(&model, |model| {
+                if model.gate.unwatch(model.gate.load(), model.completed.load(Acquire)) {
+                    model.listed.fetch_sub(1, AcqRel);
+                }
+            });
+            model.push(1);
+            waiter.join().unwrap();
+            poller.join().unwrap();
+            assert_eq!(model.listed.load(Acquire), 1);
+        });
+    }
+
+    #[test]
+    fn a_closed_stream_is_finished_once_and_only_after_its_commands() {
+        loom::model(|| {
+            let model = Arc::new(Model::default());
+            model.push(0);
+            let worker = spawn(&model, |model| model.consume(2));
+            model.push(1);
+            model.gate.close();
+            model.consume(0);
+            worker.join().unwrap();
+            if model.completed.load(Acquire) < 2 {
+                assert_eq!((model.finished.load(Acquire), model.listed.load(Acquire)), (0, 1));
+                model.consume(2);
+            }
+            assert_eq!(model.finished.load(Acquire), 1);
+        });
+    }
+}

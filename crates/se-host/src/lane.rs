@@ -224,7 +224,7 @@ impl Lane {
                 &Op::Copy { src, dst, bytes } => copy::copy(&self.scheduler, src, dst, bytes),
                 Op::CopyRows(rectangle) => rectangle.copy(&self.scheduler),
                 Op::Fill(fill) => copy::fill(&self.scheduler, fill),
-                Op::StartTimer(timer, hold) => return timer.start(*hold).map(Stop::Blocked),
+                Op::StartTimer(timer) => return timer.start().map(Stop::Blocked),
                 Op::StopTimer(timer) => timer.stop(),
                 Op::Marker | Op::Launch { .. } | Op::Callback(_) => {}
             }

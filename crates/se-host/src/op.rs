@@ -27,7 +27,7 @@ pub enum Op {
     Fill(Fill),
     Wait(Wait),
     Callback(Callback),
-    StartTimer(Arc<Timer>, Option<std::time::Duration>),
+    StartTimer(Arc<Timer>),
     StopTimer(Arc<Timer>),
     Marker,
 }

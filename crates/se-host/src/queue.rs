@@ -74,7 +74,7 @@ impl Queue for HostQueue {
             Command::Fill(fill) => Op::Fill(fill),
             Command::Wait(stamp, kind) => self.wait(stamp, kind.passes_failure()),
             Command::Callback(callback) => Op::Callback(callback),
-            Command::StartTimer(stopwatch, hold) => Op::StartTimer(timer(stopwatch), hold),
+            Command::StartTimer(stopwatch) => Op::StartTimer(timer(stopwatch)),
             Command::StopTimer(stopwatch) => Op::StopTimer(timer(stopwatch)),
             Command::Marker => Op::Marker,
         };

@@ -11,6 +11,7 @@ use se_core::{Reading, Result, error};
 pub struct Timer {
     /// Reaches 1 when the hold ends, so that a held stream is just one that waits for another.
     hold: Arc<Timeline>,
+    timeout: Option<Duration>,
     hold_is_timed: AtomicBool,
     hold_timed_out: AtomicBool,
     start: OnceLock<Instant>,
@@ -18,8 +19,9 @@ pub struct Timer {
 }
 
 impl Timer {
-    pub fn new() -> Self {
+    pub fn new(timeout: Option<Duration>) -> Self {
         Self {
+            timeout,
             hold: Arc::new(Timeline::new("timer")),
             hold_is_timed: false.into(),
             hold_timed_out: false.into(),
@@ -29,9 +31,9 @@ impl Timer {
     }
 
     /// Notes the start, or gives the hold to wait for before trying again.
-    pub fn start(self: &Arc<Self>, timeout: Option<Duration>) -> Option<Stamp> {
+    pub fn start(self: &Arc<Self>) -> Option<Stamp> {
         let released = Stamp::new(self.hold.clone(), 1);
-        let Some(timeout) = timeout.filter(|_| !released.is_complete()) else {
+        let Some(timeout) = self.timeout.filter(|_| !released.is_complete()) else {
             self.start.get_or_init(Instant::now);
             return None;
         };

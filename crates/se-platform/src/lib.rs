@@ -22,14 +22,22 @@
 //! | `serde` | `Serialize` for device descriptions |
 
 pub use se_core::*;
+#[cfg(feature = "cuda")]
+pub use se_cuda::compile as compile_cuda;
 #[cfg(feature = "host")]
 pub use se_host::launch_on_pool;
+#[cfg(feature = "rocm")]
+pub use se_rocm::compile as compile_hip;
 pub use se_transfer as transfer;
 
 /// The back ends that features enable. Naming each keeps the linker from dropping its registration.
 const BUILT_IN: &[Platform] = &[
     #[cfg(feature = "host")]
     Platform::new(&se_host::REGISTRATION),
+    #[cfg(feature = "cuda")]
+    Platform::new(&se_cuda::REGISTRATION),
+    #[cfg(feature = "rocm")]
+    Platform::new(&se_rocm::REGISTRATION),
 ];
 
 /// Every platform compiled in, available or not, best first. This opens no device.

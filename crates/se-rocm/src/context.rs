@@ -7,11 +7,11 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 use std::time::Duration;
 
-use se_core::{DeviceDescription, LaunchDims, Result, ensure};
+use se_core::{CachePreference, DeviceDescription, LaunchDims, MemoryInfo, Result, ensure};
 use se_gpu::delay::{self, DelayKernel};
 use se_gpu::driver::{
-    CachePreference, Context, Direction, Driver, EventHandle, Function, FunctionHandle, MemoryInfo,
-    ModuleHandle, Pattern, Rows, StreamHandle, count, duration, flip_priority, narrow,
+    Context, Direction, Driver, EventHandle, Function, FunctionHandle, ModuleHandle, Pattern, Rows,
+    StreamHandle, count, duration, flip_priority, narrow,
 };
 use se_gpu::image::Image;
 use se_gpu::status::code;
@@ -353,10 +353,6 @@ impl Context for HipContext {
 
     // An AMD core's shared memory is apart from its cache, so there is nothing to divide.
     unsafe fn set_cache_preference(&self, _: FunctionHandle, _: CachePreference) -> Result<()> {
-        Ok(())
-    }
-
-    unsafe fn set_shared_carveout(&self, _: FunctionHandle, _: Option<u8>) -> Result<()> {
         Ok(())
     }
 

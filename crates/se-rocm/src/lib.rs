@@ -10,5 +10,15 @@ mod hiprtc;
 mod kernel;
 mod sys;
 
+use se_core::PlatformId;
+use se_core::backend::Registration;
+use se_gpu::GpuBackend;
+
 pub use driver::driver;
 pub use hiprtc::compile;
+
+static BACKEND: GpuBackend = GpuBackend::new(driver);
+
+/// The entry of the `rocm` platform in the registry.
+pub static REGISTRATION: Registration = Registration::new(PlatformId::ROCM, 100, &BACKEND);
+se_core::register_backend!(REGISTRATION);

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::{Callback, Device, Function, Stamp, Stopwatch};
 use crate::{Argument, Dim3};
@@ -19,9 +18,8 @@ pub enum Command<'a> {
     Wait(&'a Stamp, WaitKind),
     /// Runs user code, and holds later work until it ends.
     Callback(Callback),
-    /// Notes the time. Given a duration, it first holds the stream until the stopwatch is released
-    /// or that long has passed.
-    StartTimer(&'a Arc<dyn Stopwatch>, Option<Duration>),
+    /// Notes the time, after the stopwatch's hold if it has one.
+    StartTimer(&'a Arc<dyn Stopwatch>),
     /// Notes the time again.
     StopTimer(&'a Arc<dyn Stopwatch>),
     /// Does nothing itself. It completes after all that precedes it, foreign work included.
@@ -36,7 +34,7 @@ impl fmt::Debug for Command<'_> {
             Self::Fill(fill) => fill.fmt(f),
             Self::Wait(stamp, kind) => write!(f, "Wait({stamp:?}, {kind:?})"),
             Self::Callback(_) => f.write_str("Callback"),
-            Self::StartTimer(_, hold) => write!(f, "StartTimer({hold:?})"),
+            Self::StartTimer(_) => f.write_str("StartTimer"),
             Self::StopTimer(_) => f.write_str("StopTimer"),
             Self::Marker => f.write_str("Marker"),
         }

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Function, Image, LoadedModule, NewStream, Stopwatch, Timeline};
 use crate::host::HostFunction;
@@ -69,8 +70,9 @@ pub unsafe trait Device: Any + Send + Sync {
     /// Makes a stream that reports on `timeline`. `priority` is within the description's range.
     fn create_stream(&self, timeline: Arc<Timeline>, priority: i32) -> Result<NewStream>;
 
-    /// Makes the state of one timer.
-    fn create_stopwatch(&self) -> Result<Arc<dyn Stopwatch>>;
+    /// Makes the state of one timer. With a `hold`, its start first holds the stream until it is
+    /// released or that long has passed.
+    fn create_stopwatch(&self, hold: Option<Duration>) -> Result<Arc<dyn Stopwatch>>;
 
     /// Loads code. The core caches modules by their contents.
     ///

@@ -18,7 +18,7 @@ fn check_axes(what: &str, extents: Dim3, limits: Dim3) -> Result<()> {
 
 impl Kernel {
     #[inline]
-    fn limits(&self) -> &Limits {
+    pub(super) fn limits(&self) -> &Limits {
         &self.executor().description().limits
     }
 
@@ -41,7 +41,7 @@ impl Kernel {
 
     fn check_threads(&self, dims: &LaunchDims, shared_bytes: usize) -> Result<()> {
         let LaunchDims { grid, block, cluster, .. } = *dims;
-        self.check_block(block, shared_bytes)?;
+        self.advise_once(self.check_block(block, shared_bytes)?, shared_bytes);
         if let Some(required) = self.info().required_block {
             ensure!(
                 block == required,

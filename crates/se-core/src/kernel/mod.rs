@@ -2,6 +2,7 @@
 
 pub(crate) mod args;
 mod check;
+mod hint;
 pub(crate) mod signature;
 pub(crate) mod spec;
 
@@ -10,6 +11,7 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use self::spec::{Entry, Packing};
 use crate::backend::Function;
@@ -71,6 +73,8 @@ struct Inner {
     shared_bytes: usize,
     info: KernelInfo,
     packing: Option<Arc<Packing>>,
+    /// Whether a launch has been considered for the hint on registers.
+    advised: AtomicBool,
 }
 
 /// What unfinished launches need. The function is dropped before its module.
@@ -151,6 +155,7 @@ impl Executor {
             name: name.clone(),
             shared_bytes: spec.shared_bytes,
             packing: spec.packing.clone(),
+            advised: AtomicBool::new(false),
             arity,
             alignment,
             info,

@@ -1,5 +1,7 @@
 //! Who uses what, and until when: the mechanism behind ordering, deferred frees and failure.
 
+#[cfg(all(test, se_loom))]
+mod loom_tests;
 pub(crate) mod reclaim;
 pub(crate) mod stamp;
 pub mod sync;

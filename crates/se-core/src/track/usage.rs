@@ -192,9 +192,9 @@ impl Usage {
         if access == Access::Overwrite {
             self.forget_writes();
         }
-        slot.used.store(number, Release);
+        overwrite(slot.used, number);
         if access.writes() {
-            slot.write.store(number, Release);
+            overwrite(slot.write, number);
         }
     }
 
@@ -260,6 +260,13 @@ impl Slot<'_> {
         let timeline = stream.timeline();
         live(self.write, |number| timeline.completed() >= number && !timeline.failed_by(number))
     }
+}
+
+/// A compare-and-swap that this races with comes before it or fails, so the store is never lost. Loom
+/// leaves a store unordered with a concurrent swap, and is shown that order by another swap.
+#[inline]
+fn overwrite(cell: &AtomicU64, number: u64) {
+    if cfg!(se_loom) { _ = cell.swap(number, Release) } else { cell.store(number, Release) }
 }
 
 /// The number in `cell`, unless it is `settled`, in which case it is cleared for the next to look.

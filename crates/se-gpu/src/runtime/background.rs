@@ -1,0 +1,105 @@
+//! Driver calls made off the caller's path, and stopping them when the process exits.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, RwLock};
+use se_core::backend::spawn_blocking;
+
+use crate::driver::Context;
+
+static EXITING: AtomicBool = AtomicBool::new(false);
+/// Read-locked while one of our threads is in the driver.
+static IN_DRIVER: RwLock<()> = RwLock::new(());
+
+/// Calling a driver after `main` is undefined. Call this after starting one: exit handlers run in
+/// reverse order, so ours then runs before the driver's.
+pub fn stop_at_exit(registered: &Once) {
+    extern "C" fn stop() {
+        EXITING.store(true, SeqCst);
+        // A call may be waiting for a kernel that never ends, and exiting must not hang on it.
+        drop(IN_DRIVER.try_write_for(Duration::from_secs(2)));
+    }
+    // SAFETY: the handler is a plain function that does not unwind.
+    registered.call_once(|| _ = unsafe { libc::atexit(stop) });
+}
+
+/// Runs a background thread's driver calls, unless the process is exiting.
+pub fn unless_exiting<R>(calls: impl FnOnce() -> R) -> Option<R> {
+    let _inside = IN_DRIVER.read();
+    (!EXITING.load(SeqCst)).then(calls)
+}
+
+type Job = Box<dyn FnOnce(&dyn Context) + Send>;
+
+/// Frees, unregisters and unloads, in order. Each can wait for the whole device, and dropping a
+/// handle must not.
+pub struct Releaser {
+    pub context: Box<dyn Context>,
+    state: Mutex<State>,
+    progressed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: VecDeque<Job>,
+    queued: u64,
+    finished: u64,
+}
+
+impl Releaser {
+    pub fn new(context: Box<dyn Context>) -> Arc<Self> {
+        Arc::new(Self { context, state: Mutex::default(), progressed: Condvar::new() })
+    }
+
+    /// Has `job` run with the context bound. It has nobody to report to: after a fault, releasing fails
+    /// and the context takes everything with it.
+    pub fn release(self: &Arc<Self>, job: impl FnOnce(&dyn Context) + Send + 'static) {
+        let mut state = self.state.lock();
+        let is_running = state.finished < state.queued;
+        state.jobs.push_back(Box::new(job));
+        state.queued += 1;
+        if !is_running {
+            let this = self.clone();
+            spawn_blocking(move || this.run());
+        }
+    }
+
+    fn run(self: Arc<Self>) {
+        let mut next = self.state.lock().jobs.pop_front();
+        while let Some(job) = next {
+            // A job that cannot run is leaked: it may own memory that is still pinned.
+            let job = ManuallyDrop::new(job);
+            unless_exiting(|| {
+                // A bind that fails twice means that the context is gone, and its objects with it.
+                if self.context.bind().or_else(|_| self.context.bind()).is_ok() {
+                    ManuallyDrop::into_inner(job)(&*self.context);
+                }
+            });
+            let mut state = self.state.lock();
+            state.finished += 1;
+            self.progressed.notify_all();
+            next = state.jobs.pop_front();
+        }
+        let this = ManuallyDrop::new(self);
+        unless_exiting(|| drop(ManuallyDrop::into_inner(this)));
+    }
+
+    /// Waits for the releases asked for so far.
+    pub fn flush(&self) {
+        let mut state = self.state.lock();
+        let queued = state.queued;
+        self.progressed.wait_while(&mut state, |state| state.finished < queued);
+    }
+}
+
+impl fmt::Debug for Releaser {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Releaser").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,262 @@
+//! A platform of GPUs, and one of its devices.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::num::NonZero;
+use std::sync::{Arc, Once, OnceLock};
+use std::time::Duration;
+
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use se_core::backend::{
+    Backend, Device, Image, LoadedModule, MemoryKind, Native, NewStream, Owner, Peers, Pinning,
+    Stopwatch, Timeline, spawn_blocking,
+};
+use se_core::{
+    Architecture, DeviceDescription, ErrorKind, ExecutorOptions, MemoryInfo, Result, ensure,
+};
+
+use super::background::stop_at_exit;
+use super::gpu::Gpu;
+use super::module::Module;
+use super::stream::GpuStream;
+use super::timer::Timer;
+use crate::driver::{Driver, StreamHandle};
+
+/// A few threads fill pinned staging as fast as the bus empties it.
+const MAX_COPY_THREADS: usize = 4;
+const MIN_COPY_PIECE: usize = 512 << 10;
+
+/// The back end of a vendor's driver, which is started when it is first needed.
+///
+/// ```
+/// use se_core::backend::Registration;
+/// use se_core::{Platform, PlatformId, error};
+/// use se_gpu::GpuBackend;
+///
+/// static BACKEND: GpuBackend = GpuBackend::new(|| Err(error!(Unavailable, "no driver")));
+/// static REGISTRATION: Registration = Registration::new(PlatformId::new("mine"), 100, &BACKEND);
+/// assert_eq!(Platform::new(&REGISTRATION).device_count().unwrap_err().to_string(), "no driver");
+/// ```
+#[derive(Debug)]
+pub struct GpuBackend {
+    start: fn() -> Result<Box<dyn Driver>>,
+    driver: OnceLock<Result<Box<dyn Driver>>>,
+    exit_handler: Once,
+}
+
+impl GpuBackend {
+    /// A back end over the driver that `start` gives.
+    pub const fn new(start: fn() -> Result<Box<dyn Driver>>) -> Self {
+        Self { start, driver: OnceLock::new(), exit_handler: Once::new() }
+    }
+
+    fn driver(&self) -> Result<&dyn Driver> {
+        self.driver.get_or_init(self.start).as_deref().map_err(Clone::clone)
+    }
+}
+
+impl Backend for GpuBackend {
+    fn device_count(&self) -> Result<usize> {
+        Ok(self.driver()?.device_count())
+    }
+
+    fn describe(&self, ordinal: usize) -> Result<DeviceDescription> {
+        self.driver()?.describe(ordinal)
+    }
+
+    fn open(&self, ordinal: usize, options: &ExecutorOptions) -> Result<Arc<dyn Device>> {
+        let gpu = Gpu::new(self.driver()?.open(ordinal)?);
+        stop_at_exit(&self.exit_handler);
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        let copy_threads = options.threads.unwrap_or_else(cores).min(MAX_COPY_THREADS);
+        Ok(Arc::new(GpuDevice { gpu, copy_threads, copiers: OnceLock::new() }))
+    }
+}
+
+pub struct GpuDevice {
+    pub gpu: Arc<Gpu>,
+    copy_threads: usize,
+    /// Started by the first large copy. The caller's thread is one more.
+    copiers: OnceLock<Option<ThreadPool>>,
+}
+
+impl GpuDevice {
+    pub fn of(peer: &dyn Device) -> &Self {
+        (peer as &dyn Any).downcast_ref().expect("a peer is of the same platform")
+    }
+
+    fn copiers(&self) -> Option<&ThreadPool> {
+        let builder = || ThreadPoolBuilder::new().num_threads(self.copy_threads - 1);
+        self.copiers
+            .get_or_init(|| builder().thread_name(|index| format!("se-copy-{index}")).build().ok())
+            .as_ref()
+    }
+}
+
+/// HIP has a current device where CUDA has a context.
+pub fn native_context(gpu: &Gpu) -> *mut c_void {
+    let is_cuda = matches!(gpu.description().architecture, Architecture::Cuda { .. });
+    std::ptr::with_exposed_provenance_mut(if is_cuda { gpu.native() } else { 0 })
+}
+
+// SAFETY: the driver's allocations are distinct and aligned as described, and a stream reports a
+// command only once the driver says that it has finished or that the device has stopped.
+unsafe impl Device for GpuDevice {
+    fn description(&self) -> &DeviceDescription {
+        self.gpu.description()
+    }
+
+    fn memory_info(&self) -> Result<MemoryInfo> {
+        // SAFETY: the context is bound.
+        self.gpu.call(|context| unsafe { context.memory_info() })
+    }
+
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<usize> {
+        let attempt = || {
+            // SAFETY: the context is bound.
+            self.gpu.call(|context| unsafe {
+                match kind {
+                    MemoryKind::Device => context.allocate(bytes),
+                    MemoryKind::Pinned => context.allocate_pinned(bytes),
+                }
+            })
+        };
+        attempt().or_else(|error| {
+            if error.kind() != ErrorKind::OutOfMemory {
+                return Err(error);
+            }
+            self.gpu.releaser.flush();
+            attempt().map_err(|error| match self.memory_info() {
+                Ok(MemoryInfo { free, total }) if kind == MemoryKind::Device => {
+                    error.context(format_args!("{free} of the device's {total} bytes are free"))
+                }
+                _ => error,
+            })
+        })
+    }
+
+    unsafe fn free(&self, kind: MemoryKind, address: usize, _bytes: usize) {
+        self.gpu.releaser.release(move |context| {
+            // SAFETY: the releaser binds the context; the rest is the caller's promise.
+            let _ = unsafe {
+                match kind {
+                    MemoryKind::Device => context.free(address),
+                    MemoryKind::Pinned => context.free_pinned(address),
+                }
+            };
+        });
+    }
+
+    unsafe fn copy_on_host(&self, src: *const u8, dst: *mut u8, bytes: usize) {
+        let piece = bytes.div_ceil(self.copy_threads).max(MIN_COPY_PIECE);
+        let (src, dst) = (src.expose_provenance(), dst.expose_provenance());
+        let copy = move |offset: usize, len: usize| {
+            // SAFETY: the caller's promise; the pieces are disjoint, and all are done on return.
+            unsafe {
+                ((dst + offset) as *mut u8)
+                    .copy_from_nonoverlapping((src + offset) as *const u8, len)
+            }
+        };
+        let Some(copiers) = (piece < bytes).then(|| self.copiers()).flatten() else {
+            return copy(0, bytes);
+        };
+        copiers.in_place_scope(|scope| {
+            for offset in (piece..bytes).step_by(piece) {
+                scope.spawn(move |_| copy(offset, piece.min(bytes - offset)));
+            }
+            copy(0, piece);
+        });
+    }
+
+    fn create_stream(&self, timeline: Arc<Timeline>, priority: i32) -> Result<NewStream> {
+        // SAFETY: the context is bound.
+        let handle = self.gpu.call(|context| unsafe { context.create_stream(priority) })?;
+        Ok(GpuStream::open(&self.gpu, timeline, handle, true))
+    }
+
+    fn create_stopwatch(&self, hold: Option<Duration>) -> Result<Arc<dyn Stopwatch>> {
+        Ok(Arc::new(Timer::new(&self.gpu, hold)?))
+    }
+
+    unsafe fn load_module(&self, image: &Image<'_>) -> Result<Box<dyn LoadedModule>> {
+        // SAFETY: the caller's promise.
+        Ok(Box::new(unsafe { Module::load(&self.gpu, image) }?))
+    }
+
+    fn pinning(&self) -> Option<&dyn Pinning> {
+        Some(self)
+    }
+
+    fn peers(&self) -> Option<&dyn Peers> {
+        Some(self)
+    }
+
+    fn native(&self) -> Option<&dyn Native> {
+        Some(self)
+    }
+}
+
+struct Registered {
+    gpu: Arc<Gpu>,
+    address: usize,
+    owner: Owner,
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        let (address, owner) = (self.address, std::mem::replace(&mut self.owner, Arc::new(())));
+        self.gpu.releaser.release(move |context| {
+            // SAFETY: the releaser binds the context, and the core drops this after the range's work.
+            let _ = unsafe { context.unregister_host(address) };
+            // The user's destructor could wait for the releaser.
+            spawn_blocking(move || drop(owner));
+        });
+    }
+}
+
+impl Pinning for GpuDevice {
+    unsafe fn register(&self, address: usize, bytes: usize, owner: Owner) -> Result<Owner> {
+        // SAFETY: the context is bound, and the range is valid until `Registered` has unpinned it.
+        self.gpu.call(|context| unsafe { context.register_host(address, bytes, false) })?;
+        Ok(Arc::new(Registered { gpu: self.gpu.clone(), address, owner }))
+    }
+}
+
+impl Peers for GpuDevice {
+    fn can_access(&self, peer: &dyn Device) -> Result<bool> {
+        let peer = Self::of(peer).gpu.ordinal();
+        Ok(peer == self.gpu.ordinal() || self.gpu.can_access_peer(peer)?)
+    }
+
+    fn enable_access(&self, peer: &dyn Device) -> Result<()> {
+        let (ours, theirs) = (self.gpu.ordinal(), &Self::of(peer).gpu);
+        ensure!(
+            self.can_access(peer)?,
+            Unsupported,
+            "device {ours} cannot reach device {}",
+            theirs.ordinal()
+        );
+        if ours == theirs.ordinal() {
+            return Ok(());
+        }
+        // SAFETY: the context is bound, and the peer's is open and of the same driver.
+        self.gpu.call(|context| unsafe { context.enable_peer_access(&***theirs) })
+    }
+}
+
+impl Native for GpuDevice {
+    fn context(&self) -> *mut c_void {
+        native_context(&self.gpu)
+    }
+
+    unsafe fn adopt(
+        &self,
+        timeline: Arc<Timeline>,
+        stream: *mut c_void,
+    ) -> Result<(NewStream, i32)> {
+        let handle = StreamHandle(stream);
+        // SAFETY: the context is bound, and the caller promises a live stream.
+        let priority = self.gpu.call(|context| unsafe { context.inspect_stream(handle) })?;
+        Ok((GpuStream::open(&self.gpu, timeline, handle, false), priority))
+    }
+}

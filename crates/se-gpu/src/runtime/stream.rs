@@ -1,0 +1,434 @@
+//! A stream: the driver's, and a queue on the host in front of it.
+//!
+//! Commands go straight to the driver until one cannot: a callback, or a wait for a point that has no
+//! event of this context yet. From then on they are *held*, and a pump on one of the runtime's threads
+//! feeds them through until the queue is empty. Whatever can fail a command on the host has therefore
+//! happened by the time that it is issued, so a wait that goes to the driver already knows its outcome,
+//! short of a fault, which fails every stream alike.
+//!
+//! No thread holds two streams' locks, or holds one while it reports progress, which runs wakers.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::task::Wake;
+
+use parking_lot::{Mutex, MutexGuard};
+use se_core::backend::{
+    Command, Interop, NewStream, Progress, Queue, Stamp, Timeline, spawn_blocking,
+};
+use se_core::{Error, NativeHandles, Result, ensure};
+
+use super::background::unless_exiting;
+use super::device::native_context;
+use super::gpu::Gpu;
+use super::markers::{Event, Markers};
+use super::op::{Op, Work};
+use super::timer::Timer;
+use crate::driver::StreamHandle;
+
+/// Half of what a driver queues before its calls block, which leaves room for markers.
+const QUEUE_DEPTH: u64 = 512;
+/// Often enough for a producer that waits for room to leave the device some work.
+const MARK_EVERY: u32 = 128;
+/// After this many failures to learn what has finished, a stream blocks to find out.
+const MAX_LOST_CALLS: u32 = 16;
+
+pub struct GpuStream {
+    gpu: Arc<Gpu>,
+    handle: StreamHandle,
+    timeline: Arc<Timeline>,
+    /// Follows `Markers::issued` while commands are held, for those who wait for that.
+    pumped: Arc<Timeline>,
+    this: Weak<Self>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    markers: Markers,
+    submitted: u64,
+    /// Each with whether a marker is to follow it. The last is number `submitted`.
+    held: VecDeque<(Op, bool)>,
+    /// From the first command held until the pump finds none.
+    pumping: bool,
+    /// Timers that unfinished commands use.
+    timers: Vec<(u64, Arc<Timer>)>,
+    lost_calls: u32,
+    closed: bool,
+    /// Whether the driver's stream is still to be destroyed.
+    owned: bool,
+}
+
+/// How to get past a wait.
+enum Passage {
+    /// Its work is known to be complete.
+    Clear,
+    Event(Arc<Event>),
+    /// Ask again after this.
+    Later(Stamp),
+}
+
+impl GpuStream {
+    pub fn open(
+        gpu: &Arc<Gpu>,
+        timeline: Arc<Timeline>,
+        handle: StreamHandle,
+        owned: bool,
+    ) -> NewStream {
+        let stream = Arc::new_cyclic(|this| Self {
+            gpu: gpu.clone(),
+            pumped: Arc::new(Timeline::new("")),
+            this: this.clone(),
+            state: Mutex::new(State { owned, ..State::default() }),
+            handle,
+            timeline,
+        });
+        NewStream {
+            queue: Box::new(Producer(stream.clone())),
+            progress: stream,
+            depth: QUEUE_DEPTH,
+        }
+    }
+
+    fn shared(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a stream is only ever reached through its `Arc`")
+    }
+
+    /// Fails the stream if a call that tracks progress did. The work may still be running, so it is not
+    /// reported until a later call tells.
+    fn track(&self, state: &mut State, result: Result<()>) {
+        let Err(error) = result else { return };
+        state.lost_calls += 1;
+        self.fail_unfinished(state, &error);
+        if state.lost_calls > MAX_LOST_CALLS {
+            // SAFETY: the context is bound, and the stream is not finished.
+            match self.gpu.call(|context| unsafe { context.synchronize_stream(self.handle) }) {
+                Ok(()) => state.markers.reached_end(),
+                Err(error) => self.gpu.declare_fault(&error),
+            }
+        }
+    }
+
+    fn fail_unfinished(&self, state: &State, error: &Error) {
+        self.timeline.fail(state.markers.done + 1, self.gpu.fault().unwrap_or(error));
+    }
+
+    fn mark_end(&self, state: &mut State) {
+        if self.gpu.fault().is_none() {
+            let result = state.markers.mark(&self.gpu, self.handle);
+            self.track(state, result);
+        }
+    }
+
+    /// Has a marker cover command `number`, now or as soon as it is issued.
+    fn mark_at(&self, state: &mut State, number: u64) {
+        let behind = state.submitted.saturating_sub(number) as usize;
+        if let Some(index) = state.held.len().checked_sub(behind + 1) {
+            state.held[index].1 = true;
+        } else if number <= state.markers.issued && !state.markers.covers(number) {
+            self.mark_end(state);
+        }
+    }
+
+    /// Unlocks, and reports what is known to be complete.
+    fn report(&self, mut state: MutexGuard<'_, State>) {
+        if let Some(fault) = self.gpu.fault() {
+            self.fail_unfinished(&state, fault);
+            state.markers.reached_end();
+        }
+        let done = state.markers.done;
+        state.timers.retain(|(number, _)| *number > done);
+        if state.closed && done == state.submitted {
+            state.markers.clear();
+            state.held = VecDeque::new();
+            if std::mem::take(&mut state.owned) {
+                let handle = self.handle;
+                self.gpu.releaser.release(move |context| {
+                    // SAFETY: the releaser binds the context, and a finished stream makes no more calls.
+                    let _ = unsafe { context.destroy_stream(handle) };
+                });
+            }
+        }
+        drop(state);
+        self.timeline.advance(done);
+    }
+
+    /// Issues the next command. An error leaves its number free.
+    #[inline]
+    fn issue(&self, state: &mut State, work: &Work) -> Result<()> {
+        let number = state.markers.issued + 1;
+        if let Some(timer) = work.timer() {
+            // Whoever waits for earlier work must not come to wait for the timer's hold.
+            self.mark_end(state);
+            // Starting takes two calls. If only the first goes through, it still needs the timer.
+            state.timers.push((number, timer.clone()));
+            state.markers.unmarked += 1;
+        }
+        if !self.timeline.failed_by(number) {
+            // SAFETY: the context is bound, the stream is not finished, and the core keeps what the
+            // command uses valid until it is reported complete.
+            self.gpu.call(|context| unsafe { work.issue(context, self.handle) })?;
+            state.markers.unmarked += 1;
+        }
+        self.issued(state, number);
+        Ok(())
+    }
+
+    #[inline]
+    fn issued(&self, state: &mut State, number: u64) {
+        state.markers.issued = number;
+        if state.markers.unmarked >= MARK_EVERY {
+            self.mark_end(state);
+        }
+    }
+
+    /// Finds out how this stream can wait for `stamp`. The caller holds no stream's lock.
+    fn passage(&self, stamp: &Stamp) -> Passage {
+        // Another context can fault without this one, so its work is waited for on the host.
+        let other = (&**stamp.progress() as &dyn Any).downcast_ref::<Self>();
+        let other = other.filter(|other| Arc::ptr_eq(&other.gpu, &self.gpu));
+        if stamp.is_complete() {
+            return Passage::Clear;
+        }
+        let Some(other) = other else { return Passage::Later(stamp.clone()) };
+        let (number, mut state) = (stamp.number(), other.state.lock());
+        other.mark_at(&mut state, number);
+        match state.markers.covering(number) {
+            Some((_, event)) => Passage::Event(event.clone()),
+            None if state.markers.done >= number => Passage::Clear,
+            None if state.markers.issued < number => {
+                Passage::Later(Stamp::new(other.pumped.clone(), number))
+            }
+            None => Passage::Later(stamp.clone()),
+        }
+    }
+
+    /// Issues the next command, a wait, or gives the point after which to try again.
+    fn issue_wait(
+        &self,
+        state: &mut MutexGuard<'_, State>,
+        stamp: &Stamp,
+        passes_failure: bool,
+    ) -> Option<Stamp> {
+        match MutexGuard::unlocked(state, || self.passage(stamp)) {
+            Passage::Clear => {}
+            Passage::Later(blocker) => return Some(blocker),
+            Passage::Event(event) => {
+                // SAFETY: the context is bound, and both handles are alive.
+                let waited =
+                    self.gpu.call(|gpu| unsafe { gpu.wait_event(self.handle, event.handle) });
+                if waited.is_err() {
+                    // Waiting on the host orders just as well, and a fault will show there.
+                    return Some(stamp.clone());
+                }
+                state.markers.unmarked += 1;
+            }
+        }
+        let number = state.markers.issued + 1;
+        if passes_failure && let Err(error) = stamp.outcome() {
+            self.timeline.fail(number, &error);
+        }
+        self.issued(state, number);
+        None
+    }
+
+    /// Foreign code may have enqueued anything before a marker command.
+    fn issue_marker(&self, state: &mut State) {
+        state.markers.unmarked += 1;
+        self.issued(state, state.markers.issued + 1);
+    }
+
+    /// Issues held commands until none is left, or one has to wait and will call this again.
+    fn pump(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        let blocker = loop {
+            let number = state.markers.issued + 1;
+            if let Some((Op::Wait(stamp, passes_failure), _)) = state.held.front() {
+                // It stays in the queue meanwhile, where it can still be asked for a marker.
+                let (stamp, passes_failure) = (stamp.clone(), *passes_failure);
+                let blocker = self.issue_wait(&mut state, &stamp, passes_failure);
+                MutexGuard::unlocked(&mut state, || drop(stamp));
+                if blocker.is_some() {
+                    break blocker;
+                }
+            } else if matches!(state.held.front(), Some((Op::Callback(_), _))) {
+                self.mark_end(&mut state);
+                if state.markers.done + 1 < number {
+                    break Some(Stamp::new(self.clone(), number - 1));
+                }
+            }
+            let Some((op, mark)) = state.held.pop_front() else {
+                state.pumping = false;
+                break None;
+            };
+            match op {
+                Op::Wait(..) => {}
+                Op::Marker => self.issue_marker(&mut state),
+                Op::Work(ref work) => {
+                    if let Err(error) = self.issue(&mut state, work) {
+                        self.timeline.fail(number, &error);
+                        self.issued(&mut state, number);
+                    }
+                }
+                Op::Callback(callback) => {
+                    self.report(state);
+                    self.pumped.advance(number - 1);
+                    let this = self.clone();
+                    return callback.spawn(number, move || this.finish_callback(number));
+                }
+            }
+            if mark {
+                self.mark_end(&mut state);
+            }
+            // This also lets producers in.
+            MutexGuard::unlocked(&mut state, || drop(op));
+        };
+        let issued = state.markers.issued;
+        self.report(state);
+        self.pumped.advance(issued);
+        if let Some(blocker) = blocker
+            && !blocker.wake_when_complete(self.clone().into())
+        {
+            self.wake_by_ref();
+        }
+    }
+
+    fn finish_callback(self: Arc<Self>, number: u64) {
+        let mut state = self.state.lock();
+        state.markers.issued = number;
+        state.markers.reached(number);
+        self.report(state);
+        unless_exiting(|| self.pump());
+    }
+}
+
+/// Waking a stream restarts its pump.
+impl Wake for GpuStream {
+    fn wake(self: Arc<Self>) {
+        spawn_blocking(move || _ = unless_exiting(|| self.pump()));
+    }
+}
+
+struct Producer(Arc<GpuStream>);
+
+impl Queue for Producer {
+    unsafe fn submit(&mut self, number: u64, command: Command<'_>) -> Result<()> {
+        let (stream, op) = (&self.0, Op::from(command));
+        let mut state = stream.state.lock();
+        let is_issued = !state.pumping
+            && match &op {
+                Op::Work(work) => {
+                    let result = stream.issue(&mut state, work);
+                    if let Some(fault) = stream.gpu.fault() {
+                        stream.fail_unfinished(&state, fault);
+                    }
+                    result.map(|()| true)?
+                }
+                Op::Wait(stamp, passes_failure) => {
+                    stream.issue_wait(&mut state, stamp, *passes_failure).is_none()
+                }
+                Op::Marker => {
+                    stream.issue_marker(&mut state);
+                    true
+                }
+                Op::Callback(_) => false,
+            };
+        state.submitted = number;
+        if !is_issued {
+            state.held.push_back((op, false));
+            if !std::mem::replace(&mut state.pumping, true) {
+                stream.wake_by_ref();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.closed = true;
+        let last = state.submitted;
+        self.0.report(state);
+        self.0.watch(last);
+    }
+}
+
+impl Progress for GpuStream {
+    fn timeline(&self) -> &Timeline {
+        &self.timeline
+    }
+
+    fn poll(&self) {
+        let mut state = self.state.lock();
+        if state.markers.done < state.markers.issued && self.gpu.fault().is_none() {
+            let result = state.markers.refresh(&self.gpu, self.handle);
+            self.track(&mut state, result);
+        }
+        self.report(state);
+    }
+
+    fn mark(&self, number: u64) {
+        self.mark_at(&mut self.state.lock(), number);
+    }
+
+    fn watch(&self, number: u64) {
+        if self.timeline.completed() < number {
+            self.mark(number);
+            self.gpu.watch(self.shared(), number);
+        }
+    }
+
+    fn drive(&self, number: u64) {
+        let mut state = self.state.lock();
+        self.mark_at(&mut state, number);
+        // One thread waits in the driver, which is quickest. Any others sleep until it reports.
+        let marker =
+            state.markers.covering(number).filter(|(_, event)| !event.awaited.swap(true, Relaxed));
+        if let Some((covered, event)) = marker.cloned() {
+            // SAFETY: the context is bound, and this thread keeps the event alive.
+            let wait =
+                || self.gpu.call(|context| unsafe { context.synchronize_event(event.handle) });
+            let result = MutexGuard::unlocked(&mut state, wait);
+            event.awaited.store(false, Relaxed);
+            if result.is_ok() {
+                state.markers.reached(covered);
+            }
+            self.track(&mut state, result);
+        }
+        self.report(state);
+    }
+
+    fn interop(&self) -> Option<&dyn Interop> {
+        Some(self)
+    }
+}
+
+impl Interop for GpuStream {
+    fn handles(&self) -> NativeHandles {
+        NativeHandles { stream: self.handle.0, context: native_context(&self.gpu) }
+    }
+
+    fn enter(&self, number: u64, may_wait: bool) -> Result<()> {
+        self.mark(number);
+        if self.state.lock().markers.issued < number {
+            ensure!(
+                may_wait,
+                FailedPrecondition,
+                "a callback cannot wait for the work that holds stream `{}`",
+                self.timeline.name()
+            );
+            Stamp::new(self.pumped.clone(), number).sleep(None);
+        }
+        self.gpu.call(|_| Ok(()))
+    }
+}
+
+impl fmt::Debug for GpuStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.timeline.fmt(f)
+    }
+}

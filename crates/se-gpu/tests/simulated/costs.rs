@@ -1,0 +1,104 @@
+//! Driver calls and heap allocations on the warm paths.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use se_core::LaunchDims;
+use se_sim_driver::isolated;
+
+use crate::{Add, VENDORS, load, open};
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: every call goes to the system allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn a_warm_launch_makes_two_driver_calls_and_no_allocation() {
+    const LAUNCHES: u64 = 20_000;
+    isolated(|sim| {
+        for (_, platform) in VENDORS {
+            let executor = open(platform, 0).unwrap();
+            let (stream, add) = (executor.stream().unwrap(), load(&executor, "add").unwrap());
+            let add: Add = add;
+            let (x, mut sum) = (stream.upload(&[21]).unwrap(), stream.zeros(1).unwrap());
+            let mut launch_many = || {
+                for _ in 0..LAUNCHES {
+                    // SAFETY: one thread touches one element of each.
+                    unsafe { stream.launch(&add, LaunchDims::new(1), (&x, &x, &mut sum)) }.unwrap();
+                }
+                stream.synchronize().unwrap();
+            };
+            launch_many();
+            let before = (sim.calls(), ALLOCATIONS.get());
+            launch_many();
+            let (allocations, calls) = (ALLOCATIONS.get() - before.1, sim.calls() - before.0);
+            let per_launch = calls as f64 / LAUNCHES as f64;
+            println!("{}: {per_launch} driver calls per launch", platform.name());
+            assert!(per_launch <= 2.05, "{per_launch} calls per launch");
+            assert_eq!(allocations, 0);
+            assert_eq!(stream.download(&sum).unwrap(), [42]);
+            drop((x, sum, add, stream, executor));
+            crate::assert_no_leak(sim, "after launching");
+        }
+    });
+}
+
+#[test]
+fn a_warm_allocation_makes_no_driver_call_even_while_its_memory_is_in_use() {
+    isolated(|sim| {
+        for (_, platform) in VENDORS {
+            let stream = open(platform, 0).unwrap().stream().unwrap();
+            drop(stream.zeros::<u8>(1 << 20).unwrap());
+            let before = sim.calls_on_this_thread();
+            for _ in 0..100 {
+                // SAFETY: nothing reads it.
+                drop(unsafe { stream.uninit::<u8>(1 << 20) }.unwrap());
+            }
+            assert_eq!(sim.calls_on_this_thread(), before);
+        }
+    });
+}
+
+#[test]
+fn an_input_that_is_still_being_written_is_waited_for_once() {
+    isolated(|sim| {
+        for ((_, platform), wait) in
+            VENDORS.into_iter().zip(["cuStreamWaitEvent", "hipStreamWaitEvent"])
+        {
+            let executor = open(platform, 0).unwrap();
+            let (writer, reader) = (executor.stream().unwrap(), executor.stream().unwrap());
+            let (x, mut y) = (writer.upload(&[7u8]).unwrap(), reader.zeros(1).unwrap());
+            (0..100).for_each(|_| reader.copy(&x, &mut y).unwrap());
+            assert_eq!(sim.calls_to(wait), 1);
+            assert_eq!(reader.download(&y).unwrap(), [7]);
+        }
+    });
+}
+
+#[test]
+fn listing_and_describing_devices_opens_none() {
+    isolated(|sim| {
+        for (_, platform) in VENDORS {
+            assert_eq!(platform.device_count().unwrap(), 2);
+            assert!(platform.describe(1).unwrap().cores > 1);
+        }
+        assert_eq!(sim.calls_to("cuDevicePrimaryCtxRetain") + sim.calls_to("hipSetDevice"), 0);
+    });
+}
