@@ -1,0 +1,56 @@
+//! The project's chores: `cargo xtask --help`.
+
+mod lint;
+mod process;
+mod report;
+mod test;
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::process::{command, run};
+
+/// The project's chores.
+#[derive(Parser)]
+#[command(name = "xtask", bin_name = "cargo xtask")]
+enum Task {
+    /// Run rustfmt, clippy and rustdoc, and ruff and mypy on any Python
+    Lint,
+    /// Run every test, with the conformance suite on each back end, and print a table
+    Test {
+        /// Instead, install the vendors' real libraries and test against those
+        #[arg(long)]
+        vendor: bool,
+    },
+    /// Soak the conformance suite's random test in a release build
+    Stress {
+        /// How long to keep starting rounds
+        #[arg(long, default_value_t = 300)]
+        seconds: u64,
+    },
+    /// Regenerate the checked-in PTX
+    Ptx,
+    /// Build se-bench in release, and run it with these arguments
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Lint => lint::all(),
+        Task::Test { vendor: false } => test::all(),
+        Task::Test { vendor: true } => test::vendor(),
+        Task::Stress { seconds } => test::stress(seconds),
+        Task::Ptx => {
+            run(&mut command("bash ci/vendor.sh cargo run -p se-cuda --example delay_ptx"))
+        }
+        Task::Bench { arguments } => {
+            run(command("cargo run --release -p se-bench --").args(arguments))
+        }
+    }
+}

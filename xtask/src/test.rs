@@ -1,0 +1,124 @@
+//! `cargo xtask test` and `cargo xtask stress`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::process::{command, read};
+use crate::report::{Row, conclude};
+
+const GPU_BACK_ENDS: [&str; 2] = ["cuda", "rocm"];
+/// Setting it makes a GPU back end's suite use the simulator, also where there is a device.
+const SIMULATOR_SEED: &str = "SE_SIM_SEED";
+/// These link to HIP, so only the vendor tier can test them.
+const LINKING_FEATURES: [&str; 2] = ["hip-sys", "rocm-link"];
+
+pub fn all() -> Result<()> {
+    let metadata = read(&mut command("cargo metadata --no-deps --format-version 1"))?;
+    let metadata: Value = serde_json::from_str(&metadata)?;
+    let mut rows = vec![workspace(&metadata)?, loom(&metadata)?, feature_sets()?];
+
+    rows.push(conformance("host", None)?);
+    for back_end in GPU_BACK_ENDS {
+        let unforced = conformance(back_end, None)?;
+        // With no device, that was already one of the simulator's three schedules.
+        let seeds = if unforced.ran_on.starts_with("hardware") { 1..=3 } else { 1..=2 };
+        rows.push(unforced);
+        for seed in seeds {
+            rows.push(conformance(back_end, Some(seed))?);
+        }
+    }
+    conclude(&rows)
+}
+
+pub fn vendor() -> Result<()> {
+    let mut row = Row::new("vendor libraries");
+    row.run_tests(&mut command("bash ci/vendor.sh"))?;
+    conclude(&[row])
+}
+
+/// Runs the random test on the host, round after round, until one fails or the time is up.
+pub fn stress(seconds: u64) -> Result<()> {
+    let mut row = Row::new("host, random test");
+    let mut start = None;
+    loop {
+        row.run_tests(suite("host").args(["--release", "random"]))?;
+        // The first round includes the build.
+        let start = start.get_or_insert_with(Instant::now);
+        if row.has_failed() || start.elapsed().as_secs() >= seconds {
+            conclude(&[row]);
+        }
+    }
+}
+
+/// Everything but the conformance targets, which get rows of their own.
+fn workspace(metadata: &Value) -> Result<Row> {
+    let (mut features, mut targets) = (Vec::new(), BTreeSet::new());
+    for package in metadata["packages"].as_array().into_iter().flatten() {
+        let name = package["name"].as_str().context("a package has no name")?;
+        let own = package["features"].as_object().into_iter().flat_map(|features| features.keys());
+        let own = own.filter(|feature| !LINKING_FEATURES.contains(&feature.as_str()));
+        features.extend(own.map(|feature| format!("{name}/{feature}")));
+
+        let own = package["targets"].as_array().into_iter().flatten();
+        let tests =
+            own.filter(|target| target["kind"][0] == "test" && target["name"] != "conformance");
+        targets.extend(
+            tests.filter_map(|target| Some(format!("--test={}", target["name"].as_str()?))),
+        );
+    }
+    let cargo_test = || {
+        let mut command = command("cargo test --workspace --no-fail-fast --features");
+        command.arg(features.join(","));
+        command
+    };
+    let mut row = Row::new("other tests, doctests");
+    row.run_tests(cargo_test().args(["--lib", "--bins", "--examples"]).args(targets))?;
+    row.run_tests(cargo_test().arg("--doc"))?;
+    Ok(row)
+}
+
+fn loom(metadata: &Value) -> Result<Row> {
+    // Other flags rebuild everything, so they get a folder of their own.
+    let target = metadata["target_directory"].as_str().context("there is no target directory")?;
+    let mut row = Row::new("loom");
+    row.run_tests(
+        command("cargo test --release --no-fail-fast --lib -p se-core -p se-host loom")
+            .env("RUSTFLAGS", "--cfg se_loom")
+            .env("CARGO_TARGET_DIR", Path::new(target).join("loom")),
+    )?;
+    Ok(row)
+}
+
+/// A workspace build unifies features, and so hides a back end that needs another.
+fn feature_sets() -> Result<Row> {
+    let mut row = Row::new("feature sets");
+    for feature in ["", "host"].into_iter().chain(GPU_BACK_ENDS) {
+        let line = format!("cargo check -p se-platform --no-default-features --features={feature}");
+        row.run_check(&mut command(&line))?;
+    }
+    Ok(row)
+}
+
+fn suite(back_end: &str) -> Command {
+    let mut command = command(&format!("cargo test -p se-{back_end} --test conformance"));
+    command.env_remove(SIMULATOR_SEED);
+    command
+}
+
+fn conformance(back_end: &str, seed: Option<u32>) -> Result<Row> {
+    let (mut row, mut command) = (Row::new(back_end), suite(back_end));
+    if back_end == "host" {
+        row.ran_on = format!("hardware {} CPU", std::env::consts::ARCH);
+    }
+    if let Some(seed) = seed {
+        row.name += &format!(", seed {seed}");
+        command.env(SIMULATOR_SEED, seed.to_string());
+    }
+    row.run_tests(&mut command)?;
+    Ok(row)
+}
