@@ -75,7 +75,7 @@ fn on_warm_stream<T>(
     Ok(value)
 }
 
-/// How long a cost that is a rate is watched: half a second, or three in a full run.
+/// How long a cost that is a rate is watched: half a second, or about two in a full run.
 fn window(effort: Effort) -> Duration {
     effort.slice * 10 * effort.rounds as u32
 }

@@ -13,6 +13,7 @@ mod select;
 
 use std::fs::File;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -44,10 +45,15 @@ struct Options {
     install_peers: bool,
 }
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
     // SAFETY: there is no other thread yet.
     unsafe { opencl::expose_both_devices() };
-    let options = Options::parse();
+    let Err(error) = run(Options::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(options: Options) -> Result<()> {
     if options.install_peers {
         return opencl::install();
     }

@@ -65,7 +65,7 @@ pub struct Effort {
 }
 
 impl Effort {
-    pub const FULL: Self = Self { rounds: 15, slice: Duration::from_millis(20) };
+    pub const FULL: Self = Self { rounds: 11, slice: Duration::from_millis(20) };
     pub const QUICK: Self = Self { rounds: 5, slice: Duration::from_millis(10) };
 }
 
@@ -88,13 +88,17 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// The median over the rounds of a peer's time over ours, for the peer with the lowest median.
+    /// The median of [`ratios`](Self::ratios).
     pub fn ratio(&self) -> Option<f64> {
+        self.ratios().map(median)
+    }
+
+    /// A peer's time over ours in each round, for the peer with the lowest median.
+    pub fn ratios(&self) -> Option<Vec<f64>> {
         let ours = self.times.iter().find(|times| times.subject == OURS)?;
         let peers = self.times.iter().filter(|times| times.subject != OURS);
         let peer = peers.min_by(|a, b| a.median().total_cmp(&b.median()))?;
-        let ratios = peer.rounds.iter().zip(&ours.rounds).map(|(peer, ours)| peer / ours);
-        Some(median(ratios))
+        Some(peer.rounds.iter().zip(&ours.rounds).map(|(peer, ours)| peer / ours).collect())
     }
 }
 

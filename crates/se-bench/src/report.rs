@@ -33,7 +33,10 @@ pub struct Report {
 impl Report {
     pub fn case(&mut self, case: &Case, comparison: &Comparison) {
         if !std::mem::replace(&mut self.printed_case, true) {
-            println!("{:<26} {:>8}  {:<14} median time per operation", "row", "ratio", "target");
+            println!(
+                "{:<26} {:>8}  {:<14} {:<13} median time per operation",
+                "row", "ratio", "rounds", "target"
+            );
         }
         let ratio = comparison.ratio();
         let verdict = match (case.target, ratio) {
@@ -45,7 +48,11 @@ impl Report {
         };
         let ratio = ratio.map_or("-".into(), |ratio| format!("{ratio:.2}x"));
         let subjects = self.subjects(&case.name, comparison);
-        println!("{:<26} {ratio:>8}  {verdict:<14} {subjects}", case.name);
+        let range = comparison.ratios().map_or(String::new(), |ratios| {
+            let end = |pick: fn(f64, f64) -> f64| ratios.iter().copied().fold(f64::NAN, pick);
+            format!("{:.2}-{:.2}", end(f64::min), end(f64::max))
+        });
+        println!("{:<26} {ratio:>8}  {range:<14} {verdict:<13} {subjects}", case.name);
     }
 
     pub fn cost(&mut self, cost: &Cost, finding: &Finding) {
