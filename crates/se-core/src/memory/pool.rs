@@ -45,6 +45,9 @@ pub struct PoolStats {
     pub misses: u64,
 }
 
+/// Ends the retries of a request that can never fit, while other threads keep refilling the cache.
+const MAX_ATTEMPTS: usize = 100;
+
 pub(crate) struct Pool {
     kind: MemoryKind,
     state: Mutex<State>,
@@ -54,6 +57,8 @@ pub(crate) struct Pool {
 struct State {
     stats: PoolStats,
     bins: BTreeMap<usize, Bin>,
+    /// How many blocks have ever been given back.
+    returns: u64,
 }
 
 #[derive(Default)]
@@ -113,7 +118,7 @@ impl PoolStats {
 impl Pool {
     pub fn new(kind: MemoryKind, limit: usize) -> Self {
         let stats = PoolStats { limit, ..PoolStats::default() };
-        Self { kind, state: Mutex::new(State { stats, bins: BTreeMap::new() }) }
+        Self { kind, state: Mutex::new(State { stats, ..State::default() }) }
     }
 
     pub fn stats(&self) -> PoolStats {
@@ -172,11 +177,19 @@ impl Pool {
             self.trim(executor);
             result = self.grow(executor, size);
         }
-        if out_of_memory(&result) && bytes <= stats.limit {
+        for _ in 0..MAX_ATTEMPTS {
+            if !out_of_memory(&result) || bytes > stats.limit {
+                break;
+            }
+            let returns = self.state.lock().returns;
             self.wait_for_frees();
             self.trim(executor);
             // What fits only without rounding is still allocated.
             result = self.grow(executor, size).or_else(|_| self.grow(executor, bytes));
+            // The answer is final unless other threads put more in the cache meanwhile.
+            if self.state.lock().returns == returns {
+                break;
+            }
         }
         result.map_err(|error| error.context(format_args!("cannot allocate {bytes} bytes")))
     }
@@ -210,6 +223,7 @@ impl Pool {
         let mut state = self.state.lock();
         state.stats.in_use -= size;
         state.stats.cached += size;
+        state.returns += 1;
         state.bins.entry(size).or_default().put(users, block);
     }
 
