@@ -1,0 +1,64 @@
+//! StreamExecutor's contract as tests that any back end can run.
+//!
+//! Implement [`Harness`] in a test target that has `harness = false`, and call [`run`] from its
+//! `main`. The program then takes libtest's filters and options, and prints libtest's summary.
+//!
+//! ```no_run
+//! use se_conformance::{Ability, Harness};
+//! use se_core::{DeviceAddress, DeviceDescription, NativeHandles, Platform};
+//!
+//! # mod tpu {
+//! #     pub fn platform() -> se_core::Platform { se_platform::best().unwrap() }
+//! #     pub fn compile(_: &str, _: &se_core::Architecture) -> anyhow::Result<Vec<u8>> { Ok(vec![]) }
+//! #     pub unsafe fn copy<S, A>(_: S, _: A, _: A) -> anyhow::Result<()> { Ok(()) }
+//! # }
+//! struct Tpu;
+//!
+//! impl Harness for Tpu {
+//!     fn platform(&self) -> Platform {
+//!         tpu::platform()
+//!     }
+//!
+//!     fn lacks(&self, ability: Ability) -> bool {
+//!         matches!(ability, Ability::Clusters | Ability::NativeStreams)
+//!     }
+//!
+//!     fn compile(&self, source: &str, device: &DeviceDescription) -> anyhow::Result<Vec<u8>> {
+//!         tpu::compile(source, &device.architecture)
+//!     }
+//!
+//!     unsafe fn foreign_copy(
+//!         &self,
+//!         native: NativeHandles,
+//!         src: DeviceAddress,
+//!         dst: DeviceAddress,
+//!     ) -> anyhow::Result<()> {
+//!         unsafe { tpu::copy(native.stream, src, dst) }
+//!     }
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     se_conformance::run([Tpu])
+//! }
+//! ```
+//!
+//! No test assumes that device memory is host memory, that a kernel can fail, or that anything takes
+//! a certain time. Each has an executor of its own.
+//!
+//! | Variable | Sets | Default |
+//! |---|---|---|
+//! | `SE_RANDOM_SEED` | The seed of the `random` tests | 1 |
+//! | `SE_RANDOM_STEPS` | Their steps on each thread | 1,500 |
+//! | `SE_RANDOM_THREADS` | Their threads | 4 |
+
+mod harness;
+mod rig;
+mod runner;
+pub mod support;
+mod topics;
+
+pub use harness::{Ability, Harness, NativeStreams};
+pub use runner::run;
+
+/// The test kernels: CUDA and HIP source that is also C++ for a shared library with the host ABI.
+pub const KERNELS: &str = include_str!("kernels.cu");

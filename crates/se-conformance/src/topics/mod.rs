@@ -1,0 +1,55 @@
+//! The tests, one file to a topic.
+
+mod callbacks;
+mod copies;
+mod events;
+mod executors;
+mod failures;
+mod gpu_kernels;
+mod interop;
+mod kernels;
+mod lifetimes;
+mod memory;
+mod modules;
+mod ordering;
+mod peers;
+mod poison;
+mod pool;
+mod random;
+mod streams;
+mod timers;
+
+use crate::runner::Case;
+
+/// How a topic's tests are run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// Beside other tests.
+    Together,
+    /// With no other test. A GPU holds a stream by running a kernel, and another test's driver calls
+    /// may wait for the whole device while they lock this one out.
+    Alone,
+    /// For as long as it takes, since the user sets its size. It guards against hangs by itself.
+    Unbounded,
+}
+
+pub(crate) const TOPICS: &[(&str, Pace, &[Case])] = &[
+    ("executors", Pace::Together, executors::CASES),
+    ("streams", Pace::Together, streams::CASES),
+    ("events", Pace::Together, events::CASES),
+    ("callbacks", Pace::Together, callbacks::CASES),
+    ("failures", Pace::Together, failures::CASES),
+    ("poison", Pace::Together, poison::CASES),
+    ("ordering", Pace::Together, ordering::CASES),
+    ("lifetimes", Pace::Together, lifetimes::CASES),
+    ("memory", Pace::Together, memory::CASES),
+    ("copies", Pace::Together, copies::CASES),
+    ("pool", Pace::Together, pool::CASES),
+    ("kernels", Pace::Together, kernels::CASES),
+    ("gpu_kernels", Pace::Together, gpu_kernels::CASES),
+    ("modules", Pace::Together, modules::CASES),
+    ("interop", Pace::Together, interop::CASES),
+    ("peers", Pace::Together, peers::CASES),
+    ("timers", Pace::Alone, timers::CASES),
+    ("random", Pace::Unbounded, random::CASES),
+];

@@ -1,0 +1,50 @@
+//! The conformance suite on the host, with one, two and eight compute threads.
+
+mod common;
+
+use se_conformance::{Ability, Harness};
+use se_core::{DeviceAddress, DeviceDescription, ExecutorOptions, NativeHandles, Platform};
+
+struct Host {
+    threads: usize,
+}
+
+impl Harness for Host {
+    fn platform(&self) -> Platform {
+        Platform::new(&se_host::REGISTRATION)
+    }
+
+    fn label(&self) -> String {
+        format!("threads_{}", self.threads)
+    }
+
+    fn options(&self) -> ExecutorOptions {
+        ExecutorOptions::new().threads(self.threads)
+    }
+
+    fn lacks(&self, ability: Ability) -> bool {
+        ability != Ability::HostKernels
+    }
+
+    fn compile(&self, source: &str, _: &DeviceDescription) -> anyhow::Result<Vec<u8>> {
+        let folder = tempfile::tempdir()?;
+        let library = folder.path().join("kernels.so");
+        common::build_library("c++", source, &library, &["-fno-exceptions"])?;
+        Ok(std::fs::read(library)?)
+    }
+
+    unsafe fn foreign_copy(
+        &self,
+        _: NativeHandles,
+        src: DeviceAddress,
+        dst: DeviceAddress,
+    ) -> anyhow::Result<()> {
+        // SAFETY: the caller's promise, and device memory is host memory.
+        unsafe { dst.as_ptr::<u8>().copy_from_nonoverlapping(src.as_ptr(), src.bytes) };
+        Ok(())
+    }
+}
+
+fn main() -> std::process::ExitCode {
+    se_conformance::run([1, 2, 8].map(|threads| Host { threads }))
+}
