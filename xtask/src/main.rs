@@ -46,9 +46,7 @@ fn main() -> Result<()> {
         Task::Test { vendor: false } => test::all(),
         Task::Test { vendor: true } => test::vendor(),
         Task::Stress { seconds } => test::stress(seconds),
-        Task::Ptx => {
-            run(&mut command("bash ci/vendor.sh cargo run -p se-cuda --example delay_ptx"))
-        }
+        Task::Ptx => run(&mut command("bash ci/vendor.sh cargo run -p se-cuda --example ptx")),
         Task::Bench { arguments } => {
             run(command("cargo run --release -p se-bench --").args(arguments))
         }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use se_platform::HostKernel;
 
 use crate::allocations;
+use crate::gpu::calls;
 use crate::launch::ours::{self, Ours, Program};
 use crate::launch::{Driver, Pattern, Work, pocl};
 use crate::measure::{
@@ -25,7 +26,7 @@ pub struct Cost {
     pub measure: fn(Effort) -> Result<Finding>,
 }
 
-pub const ALL: [Cost; 7] = [
+pub const ALL: [Cost; 8] = [
     Cost { name: "costs/idle-cpu", what: "share of a core, idle", measure: idle_cpu },
     Cost { name: "costs/trickle-cpu", what: "at one launch per millisecond", measure: trickle_cpu },
     Cost { name: "costs/start", what: "enqueue to start, nobody waiting", measure: start_latency },
@@ -33,6 +34,7 @@ pub const ALL: [Cost; 7] = [
     Cost { name: "costs/allocations", what: "per warm launch", measure: heap_allocations },
     Cost { name: "costs/sharing", what: "two threads, one kernel and inputs", measure: sharing },
     Cost { name: "costs/memory", what: "growth over ten million launches", measure: memory_growth },
+    Cost { name: "costs/driver-calls", what: "per CUDA launch, simulated", measure: calls::cost },
 ];
 
 pub struct Finding {
@@ -42,12 +44,20 @@ pub struct Finding {
     pub met: Option<bool>,
     /// The times behind the value, if it comes from times.
     pub times: Comparison,
+    /// The peers' values, if it does not.
+    pub note: String,
 }
 
 impl Finding {
-    fn at_most(limit: f64, value: f64, show: fn(f64) -> String) -> Self {
+    pub fn at_most(limit: f64, value: f64, show: fn(f64) -> String) -> Self {
         let met = Some(value <= limit);
-        Self { value: show(value), limit: show(limit), met, times: Comparison::default() }
+        Self {
+            value: show(value),
+            limit: show(limit),
+            met,
+            times: Comparison::default(),
+            note: String::new(),
+        }
     }
 }
 
@@ -159,7 +169,13 @@ fn against_peer(limit: f64, case: &Case, effort: Effort) -> Result<Finding> {
     let times = compare(case, Effort { rounds: 3 * effort.rounds, ..effort })?;
     let ratio = times.ratio().map(|ratio| 1.0 / ratio);
     let value = ratio.map_or("-".into(), |ratio| format!("{ratio:.2}x"));
-    Ok(Finding { value, limit: format!("{limit}x"), met: ratio.map(|ratio| ratio <= limit), times })
+    Ok(Finding {
+        value,
+        limit: format!("{limit}x"),
+        met: ratio.map(|ratio| ratio <= limit),
+        times,
+        note: String::new(),
+    })
 }
 
 fn cold_round_trip(effort: Effort) -> Result<Finding> {

@@ -4,6 +4,7 @@
 
 mod allocations;
 mod costs;
+mod gpu;
 mod launch;
 mod measure;
 mod opencl;
@@ -43,6 +44,9 @@ struct Options {
     /// Install the peers that are absent, and run nothing
     #[arg(long)]
     install_peers: bool,
+    /// How `costs/driver-calls` starts this program again, on the simulator
+    #[arg(long, hide = true)]
+    count_driver_calls: bool,
 }
 
 fn main() -> ExitCode {
@@ -56,6 +60,9 @@ fn main() -> ExitCode {
 fn run(options: Options) -> Result<()> {
     if options.install_peers {
         return opencl::install();
+    }
+    if options.count_driver_calls {
+        return gpu::calls::count();
     }
 
     let (mut cases, mut costs) = (rows::cases(), Vec::from(costs::ALL));

@@ -25,7 +25,7 @@ pub trait Subject {
     }
 }
 
-/// Why a peer cannot run here. Any other error in setting one up fails the run.
+/// Why a subject cannot be timed here. Any other error in setting one up fails the run.
 #[derive(Clone, Debug)]
 pub struct Absent(pub String);
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::costs::{Cost, Finding};
-use crate::measure::{Case, Comparison};
+use crate::measure::{Case, Comparison, OURS};
 
 /// A variant with a lower ratio than this is pointed out.
 const BEHIND: f64 = 0.9;
@@ -25,6 +25,7 @@ pub struct Report {
     records: Vec<Record>,
     absent: BTreeMap<&'static str, String>,
     met: usize,
+    unmeasured: usize,
     missed: Vec<String>,
     printed_case: bool,
     printed_cost: bool,
@@ -37,6 +38,10 @@ impl Report {
                 "{:<26} {:>8}  {:<14} {:<13} median time per operation",
                 "row", "ratio", "rounds", "target"
             );
+        }
+        if let Some((_, reason)) = comparison.absent.iter().find(|(name, _)| *name == OURS) {
+            self.unmeasured += usize::from(case.target.is_some());
+            return println!("{:<26} not measured: {reason}", case.name);
         }
         let ratio = comparison.ratio();
         let verdict = match (case.target, ratio) {
@@ -60,7 +65,7 @@ impl Report {
             println!("\n{:<26} {:>10}  limit", "cost", "measured");
         }
         let verdict = format!("{} {}", finding.limit, self.judge(cost.name, finding.met));
-        let subjects = self.subjects(cost.name, &finding.times);
+        let subjects = self.subjects(cost.name, &finding.times) + &finding.note;
         let details = if subjects.is_empty() { subjects } else { format!(": {subjects}") };
         println!("{:<26} {:>10}  {verdict:<22} {}{details}", cost.name, finding.value, cost.what);
     }
@@ -69,6 +74,9 @@ impl Report {
         println!("\n{} of {} targets met", self.met, self.met + self.missed.len());
         if !self.missed.is_empty() {
             println!("missed: {}", self.missed.join(", "));
+        }
+        if self.unmeasured > 0 {
+            println!("{} more were not measured", self.unmeasured);
         }
         for (peer, reason) in &self.absent {
             println!("{peer} is absent, and no ratio counts it: {reason} (see --install-peers)");

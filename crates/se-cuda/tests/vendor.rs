@@ -12,9 +12,9 @@ use se_gpu::image::{Format, Image};
 use se_gpu::status::{DriverError, code};
 use se_gpu::{delay, rtc};
 
-#[path = "../examples/delay_ptx.rs"]
+#[path = "../examples/ptx.rs"]
 #[allow(dead_code, reason = "only the example runs `main`")]
-mod delay_ptx;
+mod ptx;
 
 const SM_90: Architecture = Architecture::Cuda { major: 9, minor: 0 };
 
@@ -57,20 +57,24 @@ fn the_delay_kernel_compiles_to_a_cubin_and_to_ptx() {
 }
 
 #[test]
-#[ignore = "needs NVRTC 13.0"]
-fn the_checked_in_ptx_is_current() {
-    assert_eq!(fs::read_to_string(delay_ptx::PATH).unwrap(), delay_ptx::generate().unwrap());
+#[ignore = "needs NVRTC 13.0, and ptxas in CUDA_HOME"]
+fn the_checked_in_ptx_is_current_and_assembles() {
+    let folder = tempfile::tempdir().unwrap();
+    for (path, generated) in ptx::generate().unwrap() {
+        assert_eq!(fs::read_to_string(&path).unwrap(), generated, "run `cargo xtask ptx`");
+        let mut ptxas = Command::new(toolkit("bin/ptxas"));
+        succeeds(ptxas.arg("-arch=sm_90").arg(path).current_dir(&folder));
+    }
 }
 
 #[test]
 #[ignore = "needs ptxas and fatbinary in CUDA_HOME"]
-fn the_checked_in_ptx_assembles_and_real_containers_are_read() {
+fn real_containers_are_read() {
     let folder = tempfile::tempdir().unwrap();
     let tool = |name, arguments: &[&str]| {
         succeeds(Command::new(toolkit(name)).args(arguments).current_dir(&folder));
     };
-    let ptx =
-        fs::read_to_string(delay_ptx::PATH).unwrap().replacen("\n{", "\n.reqntid 32, 2\n{", 1);
+    let ptx = include_str!("../src/delay.ptx").replacen("\n{", "\n.reqntid 32, 2\n{", 1);
     fs::write(folder.path().join("k.ptx"), ptx).unwrap();
     tool("bin/ptxas", &["-arch=sm_90", "k.ptx", "-o", "k.cubin"]);
     tool("bin/fatbinary", &["--create=k.fatbin", "--image3=kind=elf,sm=90,file=k.cubin"]);

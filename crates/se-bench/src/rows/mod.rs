@@ -4,6 +4,7 @@ mod alloc;
 mod copy;
 mod enqueue;
 mod event_hop;
+mod gpu;
 mod grid;
 mod round_trip;
 mod saxpy;
@@ -19,6 +20,7 @@ const ALL: &[fn() -> Vec<Case>] = &[
     saxpy::in_memory,
     alloc::cases,
     copy::cases,
+    gpu::cases,
 ];
 
 /// Every case, in the order of the report. Nothing is set up until one is run.

@@ -59,6 +59,7 @@ fn facts(vendor: Vendor, device: usize) -> Vec<Fact> {
         (106,  25,    Some(712),  BLOCKS_PER_CORE),
         (111,  73,    Some(720),  limits.shared_reserved),
         (113,  NONE,  Some(736),  1),                               // registers read-only memory
+        (115,  NONE,  None,       1),                               // stream-ordered allocation
         (120,  NONE,  None,       1),                               // cluster launches
         (NONE, 10002, Some(1416), limits.shared_per_core),
         (NONE, 10017, None,       100_000),                         // `wall_clock64`, kHz

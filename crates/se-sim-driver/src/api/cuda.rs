@@ -135,6 +135,44 @@ exports! {
     }
 }
 
+// Only the benchmarks' peers use the calls of these two blocks.
+exports! {
+    let device = Driver::ready(Cuda)?.current_healthy()?;
+
+    fn cuModuleLoadData(out: Out<Handle>, image: Array<u8>) {
+        let image = image::load(Cuda, image).map_err(|Refusal(code, _)| code)?;
+        out.set_with(|| Driver::lock(Cuda).load_module(image))
+    }
+}
+
+exports! {
+    let d = Driver::ready(Cuda)?;
+
+    fn cuCtxSynchronize() { d.synchronize_device() }
+    fn cuStreamCreate(out: Out<Handle>, flags: u32) { out.set_with(|| d.create_stream(flags, 0)) }
+    fn cuMemcpyHtoD_v2(to: usize, from: usize, len: usize) {
+        // On a stream of its own, since the null stream waits for no non-blocking one.
+        let stream = d.create_stream(1, 0)?;
+        let copied = d.copy(stream, Side::Device.at(to), Side::Host.at(from), len);
+        copied.and(d.synchronize_stream(stream)).and(d.destroy_stream(stream))
+    }
+    // A device's pool keeps nothing, and shares the handle of its context.
+    fn cuDeviceGetDefaultMemPool(out: Out<Handle>, device: i32) {
+        out.set(Driver::context_handle(d.device(device)?))
+    }
+    fn cuMemPoolSetAttribute(pool: Handle, which: u32, value: Array<u8>) {
+        d.context(pool)?;
+        require((1..=8).contains(&which), Code::INVALID_VALUE).and(value.first().map(drop))
+    }
+    fn cuMemAllocAsync(out: Out<usize>, len: usize, stream: Handle) {
+        d.stream_device(stream)?;
+        out.set_with(|| d.allocate(Memory::Device, len))
+    }
+    fn cuMemFreeAsync(address: usize, stream: Handle) {
+        d.synchronize_stream(stream).and(d.free(Memory::Device, address))
+    }
+}
+
 exports! {
     let d = Driver::ready(Cuda)?;
 

@@ -139,6 +139,12 @@ impl Driver {
         self.synchronize(self.tail(handle)?, self.stream_device(handle)?)
     }
 
+    pub fn synchronize_device(&mut self) -> Result {
+        let device = self.current()?;
+        self.drain(device, None);
+        self.healthy(device)
+    }
+
     pub(super) fn stream(&self, handle: Handle) -> Result<&Stream> {
         // 1 and 2 are both vendors' names for the legacy and the per-thread default stream.
         if handle <= 2 {
