@@ -51,6 +51,8 @@
 //! | `SE_RANDOM_STEPS` | Their steps on each thread | 1,500 |
 //! | `SE_RANDOM_THREADS` | Their threads | 4 |
 
+#[cfg(feature = "gpu")]
+pub mod gpu;
 mod harness;
 mod rig;
 mod runner;

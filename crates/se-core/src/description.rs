@@ -148,6 +148,7 @@ pub struct DeviceDescription {
     /// The alignment of every allocation: a power of two, 64 or more.
     pub alignment: usize,
     /// Stream priorities. Higher is more urgent, and 0 is the default.
+    /// A GPU tells them only once it is open, and until then this is `0..=0`.
     pub priorities: RangeInclusive<i32>,
     /// The bounds of a launch.
     pub limits: Limits,

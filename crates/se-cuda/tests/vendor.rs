@@ -68,6 +68,16 @@ fn the_checked_in_ptx_is_current_and_assembles() {
 }
 
 #[test]
+#[ignore = "needs NVRTC"]
+fn the_conformance_kernels_compile() {
+    let code = se_cuda::compile(se_conformance::KERNELS, "sm_90", &[]).unwrap();
+    let image = Image::new(&code, &SM_90).unwrap();
+    for symbol in [c"advance", c"widen", c"shift", c"reverse_dynamic", c"reverse_64"] {
+        assert!(image.declaration(symbol).is_some(), "{symbol:?}");
+    }
+}
+
+#[test]
 #[ignore = "needs ptxas and fatbinary in CUDA_HOME"]
 fn real_containers_are_read() {
     let folder = tempfile::tempdir().unwrap();

@@ -40,6 +40,20 @@ fn the_delay_kernel_compiles_and_declares_its_parameters() {
 
 #[test]
 #[ignore = "needs hiprtc"]
+fn the_conformance_kernels_compile_with_the_parameters_that_the_suite_passes() {
+    let code = se_rocm::compile(se_conformance::KERNELS, "gfx942", &[]).unwrap();
+    let image = Image::new(&code, &device("gfx942")).unwrap();
+    for (symbol, sizes) in [
+        (c"widen", vec![1, 8, 2, 8, 4, 8, 8]),
+        (c"shift", vec![32, 4, 8]),
+        (c"reverse_dynamic", vec![4, 8]),
+    ] {
+        assert_eq!(image.declaration(symbol).unwrap().parameter_sizes, Some(sizes));
+    }
+}
+
+#[test]
+#[ignore = "needs hiprtc"]
 fn options_reach_the_compiler_and_hidden_parameters_are_left_out() {
     let source = "\u{feff}struct Three { int x[COUNT]; };\r\n\
         extern \"C\" __global__ __launch_bounds__(128)\r\n\

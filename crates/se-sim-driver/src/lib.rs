@@ -32,7 +32,7 @@ mod rtc;
 mod settings;
 mod vendor;
 
-pub use control::{Simulator, built_library, command, isolated, link_folder, rerun};
+pub use control::{Simulator, built_library, choose_device, command, isolated, link_folder, rerun};
 pub use ledger::{Failure, Rule, VIOLATION_EXIT_STATUS, Violation};
 pub use model::{LiveObject, ObjectKind};
 pub use vendor::Vendor;

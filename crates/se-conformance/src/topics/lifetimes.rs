@@ -127,6 +127,16 @@ cases!(
         assert_eq!(stream.download(&y)?, [33]);
     }
 
+    fn forgetting_a_buffer_stream_or_future_only_leaks(rig: &Rig) {
+        let (stream, mut y) = (rig.executor.stream()?, rig.executor.zeros::<u32>(2)?);
+        let (x, hold) = (stream.upload(&[5u32, 6])?, Hold::on(&stream)?);
+        stream.copy(&x, &mut y)?;
+        std::mem::forget((x, stream.record().into_future(), stream));
+        rig.executor.trim();
+        let _churn = rig.executor.upload(&[9u32; 2])?;
+        assert_eq!(assert_waits_for(hold, || rig.executor.download(&y))?, [5, 6]);
+    }
+
     fn forgetting_a_view_does_not_end_the_tracking_of_its_copy(rig: &Rig) {
         let stream = rig.executor.stream()?;
         let (x, mut out) = (stream.upload(&[4u8])?, rig.executor.host_zeros::<u8>(1)?);

@@ -12,7 +12,7 @@ use std::path::Path;
 use libloading::Library;
 use serde::de::DeserializeOwned;
 
-pub use process::{built_library, command, isolated, link_folder, rerun};
+pub use process::{built_library, choose_device, command, isolated, link_folder, rerun};
 use protocol::{Control, Request};
 
 use crate::ledger::plain_name;

@@ -1,6 +1,8 @@
 //! Starting programs that find the simulator where they look for a vendor's library.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::{env, fs, io, thread};
@@ -9,7 +11,7 @@ use crate::Simulator;
 
 const FILE_NAME: &str = "libse_sim_driver.so";
 const LOADER_PATH: &str = "LD_LIBRARY_PATH";
-/// Set in a child of [`rerun`].
+/// Set in a child of [`rerun`], and in a program that [`choose_device`] started again.
 const CHILD: &str = "SE_SIM_CHILD";
 
 /// Finds the `libse_sim_driver.so` that cargo built with the running program, which it does for
@@ -58,6 +60,38 @@ pub fn command(program: impl AsRef<OsStr>) -> io::Result<Command> {
     let mut command = Command::new(program);
     command.env(LOADER_PATH, path.map_err(io::Error::other)?);
     Ok(command)
+}
+
+/// Gives a test program a real device if there is one, and else the simulator, by starting it again.
+/// Setting `SE_SIM_SEED` always picks the simulator. Call this first in `main`.
+///
+/// `device` gives the name of the device under test, or the reason that there is none. The choice is
+/// printed as `device: hardware NAME` or `device: simulated NAME`.
+pub fn choose_device<E: Display>(device: impl FnOnce() -> Result<String, E>) -> io::Result<()> {
+    let simulated = Simulator::loaded().is_some();
+    let reason = if !simulated && env::var_os("SE_SIM_SEED").is_some() {
+        "SE_SIM_SEED is set".to_owned()
+    } else {
+        match device() {
+            Ok(name) => {
+                // Tools parse a list of tests.
+                if !env::args_os().any(|argument| argument == "--list") {
+                    println!("device: {} {name}", if simulated { "simulated" } else { "hardware" });
+                }
+                return Ok(());
+            }
+            Err(error) => format!("there is no device: {error}"),
+        }
+    };
+    if simulated || env::var_os(CHILD).is_some() {
+        return Err(io::Error::other(format!("even against the simulator, {reason}")));
+    }
+    let again = env::current_exe().and_then(command);
+    let error = again.map_or_else(
+        |error| error,
+        |mut again| again.args(env::args_os().skip(1)).env(CHILD, "1").exec(),
+    );
+    Err(io::Error::other(format!("{reason}; and the simulator cannot start: {error}")))
 }
 
 /// Runs the calling `#[test]` again, alone, in a child process that has the simulator as its
