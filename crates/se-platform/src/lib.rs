@@ -21,6 +21,9 @@
 //! | `ndarray` | Conversions between literals and `ndarray` arrays |
 //! | `serde` | `Serialize` for device descriptions |
 
+#[cfg(doctest)]
+mod misuse;
+
 pub use se_core::*;
 #[cfg(feature = "cuda")]
 pub use se_cuda::compile as compile_cuda;

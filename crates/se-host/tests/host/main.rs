@@ -1,0 +1,26 @@
+//! What only the host promises. The conformance suite has the rest.
+
+mod allocations;
+mod closures;
+#[path = "../common/mod.rs"]
+mod common;
+mod foreign;
+mod pointers;
+mod waiters;
+
+use std::sync::Arc;
+
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use se_core::{Executor, ExecutorOptions, Platform, Result};
+
+fn pool(threads: usize) -> Arc<ThreadPool> {
+    Arc::new(ThreadPoolBuilder::new().num_threads(threads).build().expect("threads start"))
+}
+
+fn open_with(options: ExecutorOptions) -> Result<Executor> {
+    Platform::new(&se_host::REGISTRATION).private_executor(0, &options)
+}
+
+fn open(threads: usize) -> Result<Executor> {
+    open_with(ExecutorOptions::new().threads(threads))
+}
