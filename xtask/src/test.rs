@@ -41,12 +41,15 @@ pub fn vendor() -> Result<()> {
     conclude(&[row])
 }
 
-/// Runs the random test on the host, round after round, until one fails or the time is up.
+/// Runs the random test on the host, with one seed after another, until one fails or the time is up.
 pub fn stress(seconds: u64) -> Result<()> {
     let mut row = Row::new("host, random test");
     let mut start = None;
+    let mut seed = 0;
     loop {
-        row.run_tests(suite("host").args(["--release", "random"]))?;
+        seed += 1;
+        let mut round = suite("host");
+        row.run_tests(round.args(["--release", "random"]).env("SE_RANDOM_SEED", seed.to_string()))?;
         // The first round includes the build.
         let start = start.get_or_insert_with(Instant::now);
         if row.has_failed() || start.elapsed().as_secs() >= seconds {
