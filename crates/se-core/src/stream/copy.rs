@@ -5,6 +5,9 @@ use crate::memory::view::Span;
 use crate::track::usage::Access;
 use crate::{Element, Executor, OnHost, Result, Stream, View, ViewMut, ensure};
 
+/// The widest pitch that GPU drivers take. Rows further apart are few, and are copied one by one.
+const MAX_PITCH: usize = i32::MAX as usize;
+
 /// The shape of a 2-D copy, in elements. Each side's first row starts where its view does.
 ///
 /// ```
@@ -200,11 +203,22 @@ impl Stream {
             return self.timeline().status();
         }
         let mut transfer = Transfer::plain(kind, src.address, dst.address, bytes);
+        let whole = bytes == dst.bytes;
         if rows > 1 && (src_pitch, dst_pitch) != (width, width) {
             let [width, src_pitch, dst_pitch] = [width, src_pitch, dst_pitch].map(|n| n * size);
+            if src_pitch.max(dst_pitch) > MAX_PITCH {
+                return (0..rows).try_for_each(|row| {
+                    let (from, to) = (src.address + row * src_pitch, dst.address + row * dst_pitch);
+                    let access =
+                        if whole { dst.replacing_in_steps(row + 1 == rows) } else { Access::Write };
+                    let uses = [src.used(Access::Read), dst.used(access)];
+                    self.enqueue(uses, Command::Copy(&Transfer::plain(kind, from, to, width)))
+                        .map(drop)
+                });
+            }
             transfer = Transfer { width, rows, src_pitch, dst_pitch, ..transfer };
         }
-        let access = if bytes == dst.bytes { dst.replacing() } else { Access::Write };
+        let access = if whole { dst.replacing() } else { Access::Write };
         self.enqueue([src.used(Access::Read), dst.used(access)], Command::Copy(&transfer)).map(drop)
     }
 }

@@ -5,6 +5,7 @@
 mod costs;
 mod failures;
 mod faults;
+mod limits;
 
 use std::time::{Duration, Instant};
 
