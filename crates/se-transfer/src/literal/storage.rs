@@ -5,10 +5,14 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use se_core::{Result, error};
 
+/// That of host buffers, so that the host can use an array where it is.
+const ALIGNMENT: usize = 64;
+
 /// Shared bytes, aligned for the literal's element type and copied on the first write.
 #[derive(Clone)]
 pub(super) struct Storage {
     owner: Arc<dyn Owner>,
+    start: usize,
     len: usize,
 }
 
@@ -30,13 +34,14 @@ impl<T: Pod + Send + Sync> Owner for Vec<T> {
 
 impl Storage {
     pub fn adopt<T: Pod + Send + Sync>(values: Vec<T>) -> Self {
-        Self { len: size_of_val(&values[..]), owner: Arc::new(values) }
+        Self { start: 0, len: size_of_val(&values[..]), owner: Arc::new(values) }
     }
 
     pub fn zeroed(len: usize) -> Result<Self> {
-        // No element type is aligned more strictly than `u64`.
-        let words = zeroed_vec::<u64>(len.div_ceil(size_of::<u64>()))?;
-        Ok(Self { owner: Arc::new(words), len })
+        // Asking the allocator for the alignment would make it write the zeros, so there is slack instead.
+        let bytes = zeroed_vec::<u8>(len.saturating_add(ALIGNMENT - 1))?;
+        let start = bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        Ok(Self { owner: Arc::new(bytes), start, len })
     }
 
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {
@@ -46,7 +51,7 @@ impl Storage {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.owner.bytes()[..self.len]
+        &self.owner.bytes()[self.start..][..self.len]
     }
 
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
@@ -54,7 +59,7 @@ impl Storage {
             *self = Self::copy_of(self.bytes())?;
         }
         let owner = Arc::get_mut(&mut self.owner).expect("shared bytes were just copied");
-        Ok(&mut owner.bytes_mut()[..self.len])
+        Ok(&mut owner.bytes_mut()[self.start..][..self.len])
     }
 }
 
