@@ -8,7 +8,9 @@ use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::fmt::Debug;
 use std::time::Duration;
 
-use se_core::{CachePreference, DeviceDescription, Dim3, LaunchDims, MemoryInfo, Result, error};
+use se_core::{
+    Architecture, CachePreference, DeviceDescription, Dim3, LaunchDims, MemoryInfo, Result, error,
+};
 
 use crate::delay::DelayKernel;
 use crate::image::Image;
@@ -319,8 +321,20 @@ pub fn set_rates(
 ) {
     let known = |rate: u64| (rate > 0).then_some(rate);
     device.clock_hz = known(core_khz as u64 * 1000);
-    // Memory transfers on both edges of its clock.
-    device.memory_bandwidth = known((2000 * memory_khz as u64).saturating_mul(bus_bits as u64 / 8));
+    device.memory_bandwidth = transfers_per_clock(&device.architecture).and_then(|transfers| {
+        known((transfers * 1000 * memory_khz as u64).saturating_mul(bus_bits as u64 / 8))
+    });
+}
+
+/// NVIDIA reports half the transfer rate. AMD reports the memory's own clock, whose relation to the
+/// rate depends on the kind of memory, which only the data-centre processors imply.
+fn transfers_per_clock(architecture: &Architecture) -> Option<u64> {
+    let Architecture::Rocm { gfx, .. } = architecture else { return Some(2) };
+    match gfx.as_str() {
+        "gfx900" | "gfx906" | "gfx908" | "gfx90a" => Some(2),
+        "gfx940" | "gfx941" | "gfx942" | "gfx950" => Some(4),
+        _ => None,
+    }
 }
 
 /// A launch in the terms that both drivers take.

@@ -105,8 +105,9 @@ impl Driver for HipDriver {
         limits.threads_per_axis = u32::MAX as usize;
         limits.threads_per_block = count(device.maxThreadsPerBlock);
         limits.threads_per_core = count(device.maxThreadsPerMultiProcessor);
-        limits.blocks_per_core = count(device.maxBlocksPerMultiProcessor);
         limits.warp_size = count(device.warpSize);
+        // HIP's own figure counts blocks of the largest size: 2 on an MI300X, which holds 32 small ones.
+        limits.blocks_per_core = limits.threads_per_core / limits.warp_size.max(1);
         limits.shared_bytes_per_block = device.sharedMemPerBlock;
         limits.shared_bytes_per_core = device.maxSharedMemoryPerMultiProcessor;
         limits.registers_per_block = count(device.regsPerBlock);

@@ -117,8 +117,7 @@ properties! {
     read l2CacheSize: c_int;
     skip _persisting[4], read maxThreadsPerMultiProcessor: c_int;
     skip _caches[20], read regsPerMultiprocessor: c_int;
-    skip _managed_memory[60], read maxBlocksPerMultiProcessor: c_int;
-    skip _reserved[444], read gcnArchName: [u8; 256];
+    skip _reserved[508], read gcnArchName: [u8; 256];
     read maxSharedMemoryPerMultiProcessor: usize;
     skip 48
 }

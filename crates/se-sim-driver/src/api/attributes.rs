@@ -56,7 +56,7 @@ fn facts(vendor: Vendor, device: usize) -> Vec<Fact> {
         (91,   4,     Some(684),  1),                               // kernels address registered memory
         (97,   75,    Some(696),  limits.shared_opt_in),
         (99,   90,    Some(728),  1),                               // registers host memory
-        (106,  25,    Some(712),  BLOCKS_PER_CORE),
+        (106,  25,    Some(712),  pick(BLOCKS_PER_CORE, 2)),          // HIP counts full blocks
         (111,  73,    Some(720),  limits.shared_reserved),
         (113,  NONE,  Some(736),  1),                               // registers read-only memory
         (115,  NONE,  None,       1),                               // stream-ordered allocation
