@@ -1,5 +1,6 @@
 //! The project's chores: `cargo xtask --help`.
 
+mod bundle;
 mod lint;
 mod process;
 mod report;
@@ -30,6 +31,8 @@ enum Task {
         #[arg(long, default_value_t = 300)]
         seconds: u64,
     },
+    /// Write target/bundle, which runs the suite and the benchmarks on a GPU machine with no Rust
+    Bundle,
     /// Regenerate the checked-in PTX
     Ptx,
     /// Build se-bench in release, and run it with these arguments
@@ -46,6 +49,7 @@ fn main() -> Result<()> {
         Task::Test { vendor: false } => test::all(),
         Task::Test { vendor: true } => test::vendor(),
         Task::Stress { seconds } => test::stress(seconds),
+        Task::Bundle => bundle::write(),
         Task::Ptx => run(&mut command("bash ci/vendor.sh cargo run -p se-cuda --example ptx")),
         Task::Bench { arguments } => {
             run(command("cargo run --release -p se-bench --").args(arguments))
