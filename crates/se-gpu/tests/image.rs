@@ -88,6 +88,21 @@ fn bundle(entries: &[&[u8]]) -> Vec<u8> {
     [file, entries.concat()].concat()
 }
 
+fn compressed(bundle: &[u8], version: usize, zstd: bool) -> Vec<u8> {
+    let packed = match zstd {
+        true => {
+            ruzstd::encoding::compress_to_vec(bundle, ruzstd::encoding::CompressionLevel::Fastest)
+        }
+        false => miniz_oxide::deflate::compress_to_vec_zlib(bundle, 6),
+    };
+    let sizes = match version {
+        1 => pack(&[(bundle.len(), 4)]),
+        2 => pack(&[(24 + packed.len(), 4), (bundle.len(), 4)]),
+        _ => pack(&[(32 + packed.len(), 8), (bundle.len(), 8)]),
+    };
+    [b"CCOB".into(), pack(&[(version, 2), (zstd.into(), 2)]), sizes, vec![0; 8], packed].concat()
+}
+
 /// Entries of a kind (1 for PTX, 2 for a cubin) and a capability.
 fn fatbin(entries: &[(usize, usize)]) -> Vec<u8> {
     let entry =
@@ -96,8 +111,13 @@ fn fatbin(entries: &[(usize, usize)]) -> Vec<u8> {
     [pack(&[(0xba55_ed50, 4), (1, 2), (16, 2), (body.len(), 8)]), body].concat()
 }
 
-fn binaries() -> [(Format, Vec<u8>, Architecture); 4] {
+fn binaries() -> [(Format, Vec<u8>, Architecture); 5] {
     [
+        (
+            Format::OffloadBundle,
+            compressed(&bundle(&[&code_object(0x54c)]), 3, true),
+            amd("gfx942"),
+        ),
         (Format::Cubin, cubin(8, 90 << 8), sm(90)),
         (Format::Fatbin, fatbin(&[(2, 80), (2, 90)]), sm(90)),
         (Format::AmdCodeObject, code_object(0x54c), amd("gfx942")),
@@ -193,9 +213,16 @@ fn a_bundle_gives_the_exact_processor_before_its_family() {
 }
 
 #[test]
-fn a_compressed_bundle_is_refused_with_the_way_out() {
-    let error = Image::new(b"CCOB\x02\0\x01\0", &amd("gfx942")).unwrap_err();
-    assert!(error.to_string().contains("--no-offload-compress"));
+fn a_compressed_bundle_of_any_version_gives_its_code_object() {
+    let object = code_object(0x54c);
+    for (version, zstd) in (1..=3).flat_map(|version| [(version, false), (version, true)]) {
+        let file = compressed(&bundle(&[b"", &object]), version, zstd);
+        assert_eq!(Image::new(&file, &amd("gfx942")).unwrap().bytes(), object);
+    }
+    let not_a_bundle = compressed(&object, 2, true);
+    assert!(refusal(&not_a_bundle, &amd("gfx942")).contains("does not expand to a bundle"));
+    let error = Image::new(&compressed(&object, 4, true), &amd("gfx942")).unwrap_err();
+    assert!(error.to_string().ends_with("unknown version 4"));
 }
 
 #[test]

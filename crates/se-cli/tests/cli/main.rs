@@ -1,6 +1,8 @@
 //! Runs the built `se` as a user would, on kernels that the tests compile.
 
+mod bundle;
 mod devices;
+mod gpu;
 mod launch;
 mod outputs;
 mod refusals;

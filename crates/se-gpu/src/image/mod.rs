@@ -84,10 +84,11 @@ impl Image {
                 Format::AmdCodeObject | Format::OffloadBundle,
                 Architecture::Rocm { gfx, features },
             ) => {
+                let bytes = bundle::expand(bytes)?;
                 let objects = if format == Format::OffloadBundle {
-                    bundle::objects(bytes)?
+                    bundle::objects(&bytes)?
                 } else {
-                    vec![bytes]
+                    vec![&*bytes]
                 };
                 let object = processor::choose(format, &objects, gfx, features)?;
                 Self::copy(object, amd::kernels(object)?)

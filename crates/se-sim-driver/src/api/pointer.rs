@@ -1,4 +1,4 @@
-//! A caller's pointers. They are made only by a call from C, whose caller promises what the
+//! A caller's pointers. Apart from `Array::of`, they are made by a call from C, whose caller promises what the
 //! vendor's header asks: that each is null or valid for its documented length during the call.
 
 use std::ffi::CStr;
@@ -11,6 +11,11 @@ use crate::error::{Code, Result, require};
 pub(crate) struct Array<T>(*const T);
 
 impl<T> Array<T> {
+    /// The simulator's own values, which must outlive every use of the result.
+    pub fn of(values: &[T]) -> Self {
+        Self(values.as_ptr())
+    }
+
     pub fn address(&self) -> usize {
         self.0 as usize
     }

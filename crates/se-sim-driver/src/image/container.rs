@@ -1,5 +1,7 @@
 //! Images that hold one image for each of several architectures.
 
+use ruzstd::decoding::FrameDecoder;
+
 use super::{Image, MAX_BYTES, Parsed, Refusal, Source, invalid, load};
 use crate::Vendor;
 use crate::api::Array;
@@ -19,28 +21,43 @@ impl Source {
 }
 
 pub(super) fn read_fatbin(source: Source, start: Array<u8>) -> Parsed<Image> {
-    const COMPRESSED: u16 = 0x2000 | 0x8000;
-    const SMALLEST_HEADER: u64 = 48;
+    const SMALLEST_HEADER: u64 = 64;
     let mut entry = source.number::<2>(6)?;
     let end = entry + source.number::<8>(8)?;
-    let (mut members, mut has_compressed) = (Vec::new(), false);
+    let mut members = Vec::new();
     while entry < end {
         let payload = entry + source.number::<4>(entry + 4)?;
         let next = payload + source.number::<8>(entry + 8)?;
         if payload < entry + SMALLEST_HEADER || next > end {
             return Err(invalid("an entry lies outside the fatbin"));
         }
-        if u16::from_le_bytes(source.array(entry + 40)?) & COMPRESSED == 0 {
-            members.push(payload);
-        } else {
-            has_compressed = true;
-        }
+        members.push((payload, expand(source, entry, payload)?));
         entry = next;
     }
-    first_that_suits(Vendor::Cuda, start, members).map_err(|refusal| match has_compressed {
-        true => Refusal(Code::NOT_SUPPORTED, "the simulator cannot read compressed fatbins".into()),
-        false => refusal,
-    })
+    let images = members.iter().map(|(payload, expanded)| match expanded {
+        Some(bytes) => Array::of(bytes),
+        None => start.skip(*payload as usize),
+    });
+    first_that_suits(Vendor::Cuda, images)
+}
+
+/// What a fatbin's entry expands to, with a NUL at its end, if it is compressed.
+fn expand(source: Source, entry: u64, payload: u64) -> Parsed<Option<Vec<u8>>> {
+    const LZ4: u64 = 0x2000;
+    const ZSTD: u64 = 0x8000;
+    let method = source.number::<2>(entry + 40)? & (LZ4 | ZSTD);
+    if method == 0 {
+        return Ok(None);
+    }
+    let mut packed = vec![0; source.number::<4>(entry + 16)? as usize];
+    source.fill(payload, &mut packed)?;
+    let mut expanded = vec![0; source.number::<8>(entry + 56)? as usize];
+    match method {
+        LZ4 => lz4_flex::block::decompress_into(&packed, &mut expanded).map_err(invalid)?,
+        _ => FrameDecoder::new().decode_all(&packed, &mut expanded).map_err(invalid)?,
+    };
+    expanded.push(0);
+    Ok(Some(expanded))
 }
 
 pub(super) fn read_bundle(source: Source, start: Array<u8>) -> Parsed<Image> {
@@ -55,13 +72,14 @@ pub(super) fn read_bundle(source: Source, start: Array<u8>) -> Parsed<Image> {
         }
         entry += 24 + source.number::<8>(entry + 16)?;
     }
-    first_that_suits(Vendor::Hip, start, members)
+    let members = members.into_iter().filter(|&offset| offset > 0);
+    first_that_suits(Vendor::Hip, members.map(|offset| start.skip(offset as usize)))
 }
 
-fn first_that_suits(vendor: Vendor, start: Array<u8>, offsets: Vec<u64>) -> Parsed<Image> {
+fn first_that_suits(vendor: Vendor, images: impl Iterator<Item = Array<u8>>) -> Parsed<Image> {
     let mut refusal = Refusal(Code::NO_BINARY, "no member is for this device".into());
-    for offset in offsets.into_iter().filter(|&offset| offset > 0) {
-        match load(vendor, start.skip(offset as usize)) {
+    for image in images {
+        match load(vendor, image) {
             Ok(image) => return Ok(image),
             Err(damage @ Refusal(Code::INVALID_IMAGE, _)) => refusal = damage,
             Err(_) => {}
