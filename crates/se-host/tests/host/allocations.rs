@@ -6,7 +6,7 @@ use std::cell::Cell;
 use se_conformance::support::Outcome;
 use se_core::{Chunks, HostKernel, In};
 
-use crate::open;
+use crate::open_blocked;
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -29,24 +29,24 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// Waking an idle executor spawns a rayon job, which allocates. How often it goes idle is up to the
-/// operating system, so the best of many rounds counts: a cost per launch would be in all of them.
+/// With the compute thread blocked, this thread also runs the kernels, so both ends are counted. Nor can
+/// the executor go idle, after which waking it would allocate a rayon job.
 #[test]
 fn a_warm_launch_makes_no_heap_allocation() -> Outcome {
-    let executor = open(2)?;
+    let (executor, _blocker) = open_blocked()?;
     let stream = executor.stream()?;
     let add =
         HostKernel::<(u32, In<u32>, Chunks<u32>)>::new(&executor, "add", |_, (a, x, mut y)| {
             y[0] += a * x[0];
         })?;
     let (x, mut y) = (stream.upload(&[1])?, stream.zeros(1)?);
-    let mut fewest = u64::MAX;
-    for _ in 0..20 {
+    let mut count_allocations = || {
         let before = ALLOCATIONS.get();
-        (0..1000).try_for_each(|_| stream.run(&add, 1, (2, &x, y.chunks_mut(1))))?;
-        stream.synchronize()?;
-        fewest = fewest.min(ALLOCATIONS.get() - before);
-    }
-    assert_eq!((fewest, stream.download(&y)?), (0, vec![40_000]));
+        (0..20_000).try_for_each(|_| stream.run(&add, 1, (2, &x, y.chunks_mut(1))))?;
+        stream.synchronize().map(|()| ALLOCATIONS.get() - before)
+    };
+    assert!(count_allocations()? > 0, "a cold queue grows");
+    assert_eq!(count_allocations()?, 0);
+    assert_eq!(stream.download(&y)?, [80_000]);
     Ok(())
 }

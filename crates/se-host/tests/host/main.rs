@@ -9,6 +9,7 @@ mod pointers;
 mod waiters;
 
 use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use se_core::{Executor, ExecutorOptions, Platform, Result};
@@ -23,4 +24,12 @@ fn open_with(options: ExecutorOptions) -> Result<Executor> {
 
 fn open(threads: usize) -> Result<Executor> {
     open_with(ExecutorOptions::new().threads(threads))
+}
+
+/// An executor whose only compute thread is blocked until the sender is dropped.
+fn open_blocked() -> anyhow::Result<(Executor, Sender<()>)> {
+    let (pool, (blocker, unblocked), (started, start)) = (pool(1), channel(), channel());
+    pool.spawn(move || _ = (started.send(()), unblocked.recv()));
+    start.recv()?;
+    Ok((open_with(ExecutorOptions::new().thread_pool(pool))?, blocker))
 }

@@ -8,7 +8,7 @@ use std::thread::{ThreadId, current};
 use se_conformance::support::*;
 use se_core::{Chunks, Executor, ExecutorOptions, HostKernel, Stream};
 
-use crate::{open_with, pool};
+use crate::{open_blocked, open_with, pool};
 
 struct Starved {
     executor: Executor,
@@ -20,11 +20,7 @@ struct Starved {
 }
 
 fn starved() -> Outcome<Starved> {
-    let (pool, (blocker, unblocked), (report, notes)) = (pool(1), channel(), channel());
-    let (started, start) = channel();
-    pool.spawn(move || _ = (started.send(()), unblocked.recv()));
-    start.recv()?;
-    let executor = open_with(ExecutorOptions::new().thread_pool(pool))?;
+    let ((executor, blocker), (report, notes)) = (open_blocked()?, channel());
     let note = HostKernel::<(u32,)>::fallible(&executor, "note", move |_, (label,)| {
         Ok(report.send((label, current().id()))?)
     })?;
