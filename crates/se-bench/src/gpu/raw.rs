@@ -16,6 +16,7 @@ const MAX_BUFFERS: usize = 12;
 /// cudarc only opens and closes the stream. The `Rc` keeps the handles on the thread that it bound,
 /// and spares each buffer an atomic count.
 #[derive(Clone)]
+#[expect(clippy::redundant_allocation, reason = "see above")]
 pub struct Raw(Rc<Arc<CudaStream>>);
 
 pub struct Buffer {
