@@ -91,6 +91,19 @@ fn real_containers_are_read() {
 
     let cubin = Image::new(&fs::read(folder.path().join("k.cubin")).unwrap(), &SM_90).unwrap();
     assert_eq!(cubin.declaration(delay::SYMBOL).unwrap().required_block, Some([32, 2].into()));
+    for mode in ["none", "speed", "default", "size"].map(|mode| format!("--compress-mode={mode}")) {
+        for entry in ["--image3=kind=elf,sm=90,file=k.cubin", "--image3=kind=ptx,sm=75,file=k.ptx"]
+        {
+            tool("bin/fatbinary", &["--create=z.fatbin", "--compress-all", &mode, entry]);
+            let image =
+                Image::new(&fs::read(folder.path().join("z.fatbin")).unwrap(), &SM_90).unwrap();
+            assert_eq!(
+                image.declaration(delay::SYMBOL),
+                cubin.declaration(delay::SYMBOL),
+                "{mode}"
+            );
+        }
+    }
     let fatbin = fs::read(folder.path().join("k.fatbin")).unwrap();
     Image::new(&fatbin, &SM_90).unwrap();
     Image::new(&fatbin[..fatbin.len() - 1], &SM_90).unwrap_err();

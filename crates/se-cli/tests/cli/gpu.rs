@@ -111,6 +111,7 @@ fn bad_code_or_geometry_is_named_with_its_cause() {
             ("bad.cu saxpy", "not declared"),
             ("bad.cu saxpy --platform rocm", "not declared"),
             ("k.ptx paste", "no kernel `paste`"),
+            ("zstd.fatbin paste", "no kernel `paste` in code that has saxpy, trap"),
             ("k.ptx saxpy --device 2", "no cuda device 2"),
             ("k.ptx saxpy --grid 1,65536", "grid axis y is 65536"),
             ("k.hsaco saxpy --block 1025", "block axis x is 1025"),

@@ -2,12 +2,10 @@
 //! as a whole.
 
 use std::borrow::Cow;
-use std::io::Read;
 
-use ruzstd::decoding::StreamingDecoder;
 use se_core::{Result, ensure, error};
 
-use super::{Fields, Format, damaged};
+use super::{Fields, Format, damaged, expand_zstd};
 
 pub(super) const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 pub(super) const COMPRESSED_MAGIC: &[u8] = b"CCOB";
@@ -56,14 +54,6 @@ pub(super) fn expand(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
             format_args!("it does not expand to a bundle of {len} bytes"),
         )
     })
-}
-
-fn expand_zstd(packed: &[u8], len: usize) -> Option<Vec<u8>> {
-    // Clang's window is as long as the bundle.
-    let window = (2 * len as u64).max(ruzstd::decoding::DEFAULT_MAX_WINDOW_SIZE);
-    let decoder = StreamingDecoder::new_with_max_window_size(packed, window).ok()?;
-    let mut expanded = Vec::new();
-    decoder.take(len as u64 + 1).read_to_end(&mut expanded).ok().map(|_| expanded)
 }
 
 /// The AMD code objects in a bundle that is not compressed.

@@ -17,9 +17,11 @@ mod sm;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_void};
 use std::fmt;
+use std::io::Read;
 
 pub use format::{Format, decode_text};
 pub use processor::processors;
+use ruzstd::decoding::StreamingDecoder;
 use se_core::{Architecture, Dim3, Error, ErrorKind, Result, error};
 
 /// What code says about one of its kernels.
@@ -77,8 +79,7 @@ impl Image {
                 Self::copy(bytes, cubin::check(bytes, major * 10 + minor)?)
             }
             (Format::Fatbin, &Architecture::Cuda { major, minor }) => {
-                fatbin::check(bytes, major * 10 + minor)?;
-                Self::copy(bytes, Kernels::new())
+                Self::copy(bytes, fatbin::check(bytes, major * 10 + minor)?)
             }
             (
                 Format::AmdCodeObject | Format::OffloadBundle,
@@ -123,7 +124,7 @@ impl Image {
         self.words.as_ptr().cast()
     }
 
-    /// What the code declares about a kernel. A fatbin's kernels are known only to the driver.
+    /// What the code declares about a kernel.
     pub fn declaration(&self, name: &CStr) -> Option<&Declaration> {
         self.kernels.get(name.to_str().ok()?)
     }
@@ -154,6 +155,15 @@ impl fmt::Debug for Image {
             .field("kernels", &self.kernels.keys())
             .finish()
     }
+}
+
+/// Expands up to one byte more than the `len` that a header claims.
+fn expand_zstd(packed: &[u8], len: usize) -> Option<Vec<u8>> {
+    // A producer's window can be as long as the data.
+    let window = (2 * len as u64).max(ruzstd::decoding::DEFAULT_MAX_WINDOW_SIZE);
+    let decoder = StreamingDecoder::new_with_max_window_size(packed, window).ok()?;
+    let mut expanded = Vec::new();
+    decoder.take(len as u64 + 1).read_to_end(&mut expanded).ok().map(|_| expanded)
 }
 
 fn damaged(format: Format, why: impl fmt::Display) -> Error {
