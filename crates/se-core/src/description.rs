@@ -147,9 +147,9 @@ pub struct DeviceDescription {
     pub memory_is_host: bool,
     /// The alignment of every allocation: a power of two, 64 or more.
     pub alignment: usize,
-    /// Stream priorities. Higher is more urgent, and 0 is the default.
-    /// A GPU tells them only once it is open, and until then this is `0..=0`.
-    pub priorities: RangeInclusive<i32>,
+    /// Stream priorities. Higher is more urgent, and 0 is the default. A GPU tells them only once it
+    /// is open, so ask its executor.
+    pub priorities: Option<RangeInclusive<i32>>,
     /// The bounds of a launch.
     pub limits: Limits,
 }
@@ -171,7 +171,7 @@ impl DeviceDescription {
             ecc: None,
             memory_is_host: false,
             alignment: 64,
-            priorities: 0..=0,
+            priorities: None,
             limits: Limits::default(),
         }
     }

@@ -50,7 +50,7 @@ impl CudaContext {
         let (mut least, mut greatest) = (0, 0);
         // SAFETY: the context is bound, and the results go to locals.
         unsafe { api.cuCtxGetStreamPriorityRange(&mut least, &mut greatest) }.check()?;
-        this.description.priorities = flip_priority(least)..=flip_priority(greatest);
+        this.description.priorities = Some(flip_priority(least)..=flip_priority(greatest));
         Ok(this)
     }
 }

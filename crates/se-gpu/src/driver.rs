@@ -109,7 +109,7 @@ pub trait Driver: Debug + Send + Sync {
     fn device_count(&self) -> usize;
 
     /// Describes a device without opening it. Only a context can tell the range of stream
-    /// priorities, so that is `0..=0` here and right in [`Context::description`].
+    /// priorities, so that is `None` here and known in [`Context::description`].
     fn describe(&self, ordinal: usize) -> Result<DeviceDescription>;
 
     /// Opens the device's primary context, which other libraries in the process share, and leaves

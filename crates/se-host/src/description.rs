@@ -41,7 +41,7 @@ pub fn describe() -> Result<DeviceDescription> {
             description.cores = std::thread::available_parallelism().map_or(1, NonZero::get);
             description.memory_is_host = true;
             description.alignment = memory::ALIGNMENT;
-            description.priorities = -1..=1;
+            description.priorities = Some(-1..=1);
             Ok(description)
         })
         .clone()

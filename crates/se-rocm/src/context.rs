@@ -36,7 +36,7 @@ impl HipContext {
         let (mut least, mut greatest) = (0, 0);
         // SAFETY: the device is current, and the results go to locals.
         unsafe { this.api.hipDeviceGetStreamPriorityRange(&mut least, &mut greatest) }.check()?;
-        this.description.priorities = flip_priority(least)..=flip_priority(greatest);
+        this.description.priorities = Some(flip_priority(least)..=flip_priority(greatest));
         Ok(this)
     }
 }

@@ -41,12 +41,12 @@ cases!(
         let description = rig.executor.description();
         // A GPU driver tells its range of priorities only to an open context.
         let mut unopened = rig.platform().describe(0)?;
-        assert!(unopened.priorities == description.priorities || unopened.priorities == (0..=0));
+        assert!(unopened.priorities == description.priorities || unopened.priorities.is_none());
         unopened.priorities = description.priorities.clone();
         assert_eq!(&unopened, description);
         assert!(!description.name.is_empty() && description.cores > 0);
         assert!(description.alignment >= 64 && description.alignment.is_power_of_two());
-        assert!(description.priorities.contains(&0));
+        assert!(description.priorities.as_ref().is_none_or(|range| range.contains(&0)));
         let memory = rig.executor.memory_info()?;
         assert!(0 < memory.free && memory.free <= memory.total, "{memory:?}");
     }

@@ -152,7 +152,8 @@ cases!(
     }
 
     fn priority_is_clamped_to_the_devices_range(rig: &Rig) {
-        let (lowest, highest) = rig.executor.description().priorities.clone().into_inner();
+        let (lowest, highest) =
+            rig.executor.description().priorities.clone().unwrap_or(0..=0).into_inner();
         for (priority, level) in [
             (Priority::Lowest, lowest),
             (Priority::Default, 0),

@@ -46,7 +46,7 @@ struct Waited {
 
 impl Channel {
     pub fn create(executor: &Executor, level: i32) -> Result<Self> {
-        let range = &executor.description().priorities;
+        let range = executor.description().priorities.as_ref().unwrap_or(&(0..=0));
         let priority = level.min(*range.end()).max(*range.start());
         Self::open(executor, |timeline| {
             Ok((executor.device().create_stream(timeline, priority)?, priority))

@@ -27,7 +27,7 @@ use crate::{Element, Event, Executor, Result, Space, View, ensure};
 ///
 /// let executor = se_platform::best()?.executor(0)?;
 /// let urgent = executor.stream_with_priority(Priority::Highest)?;
-/// assert_eq!(urgent.priority(), *executor.description().priorities.end());
+/// assert_eq!(urgent.priority(), *executor.description().priorities.as_ref().unwrap().end());
 /// # Ok::<(), se_core::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
