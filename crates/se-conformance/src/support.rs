@@ -1,5 +1,7 @@
 //! Tools for tests that must not depend on timing. A back end's own tests can use them too.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
@@ -74,6 +76,44 @@ impl Tokens {
     /// How many are left.
     pub fn live(&self) -> usize {
         Arc::strong_count(&self.0) - 1
+    }
+}
+
+/// The system's allocator, with a count for each thread.
+///
+/// ```
+/// use se_conformance::support::CountingAllocator;
+///
+/// #[global_allocator]
+/// static ALLOCATOR: CountingAllocator = CountingAllocator;
+///
+/// let before = ALLOCATOR.allocations();
+/// std::hint::black_box(Box::new(1));
+/// assert_eq!(ALLOCATOR.allocations() - before, 1);
+/// ```
+#[derive(Debug)]
+pub struct CountingAllocator;
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+impl CountingAllocator {
+    /// How many allocations this thread has made.
+    pub fn allocations(&self) -> u64 {
+        ALLOCATIONS.get()
+    }
+}
+
+// SAFETY: every call goes to the system allocator unchanged.
+unsafe impl GlobalAlloc for CountingAllocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(block, layout) }
     }
 }
 

@@ -1,33 +1,13 @@
 //! Driver calls and heap allocations on the warm paths.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
+use se_conformance::support::CountingAllocator;
 use se_core::LaunchDims;
 use se_sim_driver::isolated;
 
 use crate::{Add, VENDORS, load, open};
 
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: every call goes to the system allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 #[test]
 fn a_warm_launch_makes_two_driver_calls_and_no_allocation() {
@@ -46,9 +26,9 @@ fn a_warm_launch_makes_two_driver_calls_and_no_allocation() {
                 stream.synchronize().unwrap();
             };
             launch_many();
-            let before = (sim.calls(), ALLOCATIONS.get());
+            let before = (sim.calls(), ALLOCATOR.allocations());
             launch_many();
-            let (allocations, calls) = (ALLOCATIONS.get() - before.1, sim.calls() - before.0);
+            let (allocations, calls) = (ALLOCATOR.allocations() - before.1, sim.calls() - before.0);
             let per_launch = calls as f64 / LAUNCHES as f64;
             println!("{}: {per_launch} driver calls per launch", platform.name());
             assert!(per_launch <= 2.05, "{per_launch} calls per launch");

@@ -1,33 +1,12 @@
 //! Heap allocations on the warm paths.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
-use se_conformance::support::Outcome;
+use se_conformance::support::{CountingAllocator, Outcome};
 use se_core::{Chunks, HostKernel, In};
 
 use crate::open_blocked;
 
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: every call goes to the system allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 /// With the compute thread blocked, this thread also runs the kernels, so both ends are counted. Nor can
 /// the executor go idle, after which waking it would allocate a rayon job.
@@ -41,9 +20,9 @@ fn a_warm_launch_makes_no_heap_allocation() -> Outcome {
         })?;
     let (x, mut y) = (stream.upload(&[1])?, stream.zeros(1)?);
     let mut count_allocations = || {
-        let before = ALLOCATIONS.get();
+        let before = ALLOCATOR.allocations();
         (0..20_000).try_for_each(|_| stream.run(&add, 1, (2, &x, y.chunks_mut(1))))?;
-        stream.synchronize().map(|()| ALLOCATIONS.get() - before)
+        stream.synchronize().map(|()| ALLOCATOR.allocations() - before)
     };
     assert!(count_allocations()? > 0, "a cold queue grows");
     assert_eq!(count_allocations()?, 0);
