@@ -1,8 +1,11 @@
 //! Events: points on a stream that can be polled, waited for and awaited.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::track::stamp::{Stamp, check_may_wait, conclude};
 use crate::track::timeline::Ticket;
@@ -59,6 +62,24 @@ impl Event {
             );
         }
         conclude(stamp.timeline(), stamp.number())
+    }
+
+    /// Calls `then` with the work's outcome, now if it has finished. Unlike a callback this holds no
+    /// stream, and runs where a waker would: it must be brief, and must not wait.
+    pub fn on_complete(&self, then: impl FnOnce(Result<()>) + Send + 'static) {
+        struct Hook<F>(Stamp, Mutex<Option<F>>);
+        impl<F: FnOnce(Result<()>)> Wake for Hook<F> {
+            fn wake(self: Arc<Self>) {
+                let then = self.1.lock().take();
+                then.into_iter().for_each(|then| then(self.0.outcome()));
+            }
+        }
+
+        let Some(stamp) = &self.0 else { return then(Ok(())) };
+        let hook = Arc::new(Hook(stamp.clone(), Mutex::new(Some(then))));
+        if stamp.poll() || !stamp.wake_when_complete(hook.clone().into()) {
+            hook.wake();
+        }
     }
 }
 

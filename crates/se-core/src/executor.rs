@@ -1,9 +1,12 @@
 //! An open device, and the state that its handles share.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
 
 use crate::backend::{Device, MemoryKind, Peers, spawn_blocking};
 use crate::memory::pool::Pool;
@@ -39,6 +42,8 @@ pub(crate) struct Shared {
     /// Streams for the blocking calls that name none.
     pub spares: Spares,
     pub modules: ModuleCache,
+    /// One value of each type that [`Executor::state`] was asked for.
+    states: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
     device_pool: Pool,
     pinned_pool: Pool,
     platform: Platform,
@@ -64,6 +69,7 @@ impl Executor {
             roster: Roster::default(),
             spares: Spares::default(),
             modules: ModuleCache::default(),
+            states: Mutex::default(),
             device,
             description,
             platform,
@@ -104,6 +110,25 @@ impl Executor {
     /// The back end's own object, which a back end's crate can downcast to offer more.
     pub fn device(&self) -> &dyn Device {
         &*self.0.device
+    }
+
+    /// This executor's one `T`, made on first use and dropped when the executor closes. It is for
+    /// libraries that keep something for each device.
+    ///
+    /// A handle inside it would keep the executor open for ever: [`park`](crate::Buffer::park) buffers.
+    pub fn state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let find = |states: &[Arc<dyn Any + Send + Sync>]| {
+            states.iter().find_map(|state| state.clone().downcast().ok())
+        };
+        if let Some(state) = find(&self.0.states.lock()) {
+            return state;
+        }
+        let new = Arc::new(T::default());
+        let mut states = self.0.states.lock();
+        find(&states).unwrap_or_else(|| {
+            states.push(new.clone());
+            new.clone()
+        })
     }
 
     /// Waits for all work enqueued so far on every stream, dropped ones included.

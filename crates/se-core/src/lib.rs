@@ -65,6 +65,7 @@ pub use kernel::spec::{CachePreference, KernelSpec};
 pub use kernel::{Kernel, KernelInfo, TypedKernel};
 pub use memory::address::DeviceAddress;
 pub use memory::buffer::{Buffer, HostBuffer};
+pub use memory::parked::Parked;
 pub use memory::pool::PoolStats;
 pub use memory::view::{View, ViewMut};
 pub use memory::{Element, MemoryInfo, OnDevice, OnHost, Space};

@@ -14,7 +14,7 @@ const PAGE: usize = 4096;
 const BYTES_PER_NS: f32 = 32.0;
 
 /// Calls `body` on ranges that cover `items`, which together touch `bytes`.
-fn spread(
+pub fn spread(
     scheduler: &Arc<Scheduler>,
     items: usize,
     bytes: usize,

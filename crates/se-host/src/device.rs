@@ -1,5 +1,6 @@
 //! The platform and its one device.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -79,11 +80,8 @@ unsafe impl Device for Cpu {
         unsafe { memory::free(address, bytes) }
     }
 
-    unsafe fn copy_on_host(&self, src: *const u8, dst: *mut u8, bytes: usize) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            copy::copy(&self.scheduler, src.expose_provenance(), dst.expose_provenance(), bytes)
-        }
+    fn spread_on_host(&self, items: usize, bytes: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
+        copy::spread(&self.scheduler, items, bytes, work);
     }
 
     fn create_stream(&self, timeline: Arc<Timeline>, priority: i32) -> Result<NewStream> {

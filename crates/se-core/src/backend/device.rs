@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::ffi::c_void;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Function, Image, LoadedModule, NewStream, Stopwatch, Timeline};
 use crate::host::HostFunction;
-use crate::{DeviceDescription, ExecutorOptions, MemoryInfo, Result};
+use crate::{DeviceAddress, DeviceDescription, ExecutorOptions, MemoryInfo, Result};
 
 /// A value that is held only for what its destructor releases.
 pub type Owner = Arc<dyn Send + Sync>;
@@ -39,7 +40,7 @@ pub enum MemoryKind {
 ///
 /// Safe handles rely on all of this. Allocations are distinct, aligned as the description says and
 /// valid until freed. Pinned memory, and device memory if `memory_is_host`, can be dereferenced.
-/// Streams keep the rules of [`Queue`](super::Queue).
+/// `spread_on_host` gives out each item once. Streams keep the rules of [`Queue`](super::Queue).
 pub unsafe trait Device: Any + Send + Sync {
     /// The device's properties, which never change.
     fn description(&self) -> &DeviceDescription;
@@ -57,14 +58,29 @@ pub unsafe trait Device: Any + Send + Sync {
     /// The arguments are those of a live allocation that no unfinished command uses.
     unsafe fn free(&self, kind: MemoryKind, address: usize, bytes: usize);
 
-    /// Copies host memory before it returns. Override this to spread large copies over threads.
+    /// Copies host memory before it returns, through [`spread_on_host`](Self::spread_on_host).
     ///
     /// # Safety
     ///
     /// As for [`std::ptr::copy_nonoverlapping`].
     unsafe fn copy_on_host(&self, src: *const u8, dst: *mut u8, bytes: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { std::ptr::copy_nonoverlapping(src, dst, bytes) }
+        const PAGE: usize = 4096;
+        let src = DeviceAddress::new(src.expose_provenance(), bytes);
+        let dst = DeviceAddress::new(dst.expose_provenance(), bytes);
+        self.spread_on_host(bytes.div_ceil(PAGE), bytes, &|pages| {
+            let (start, end) = (pages.start * PAGE, bytes.min(pages.end * PAGE));
+            // SAFETY: the caller's promise; the pieces are disjoint.
+            unsafe {
+                let to = dst.as_ptr::<u8>().add(start);
+                to.copy_from_nonoverlapping(src.as_ptr::<u8>().add(start), end - start);
+            }
+        });
+    }
+
+    /// Calls `work` on disjoint ranges that cover `0..items`, and together move `bytes` of host
+    /// memory. Override this to use other threads too, without waiting for a stream's work.
+    fn spread_on_host(&self, items: usize, _bytes: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
+        work(0..items);
     }
 
     /// Makes a stream that reports on `timeline`. `priority` is within the description's range.

@@ -63,6 +63,15 @@ impl Allocation {
         &self.block.usage
     }
 
+    /// The block, without what dropping would do to it.
+    pub fn into_block(self) -> Box<Block> {
+        let mut this = ManuallyDrop::new(self);
+        // SAFETY: each field is moved out once, and `this` is never dropped.
+        let (block, _executor) =
+            unsafe { (ManuallyDrop::take(&mut this.block), std::ptr::read(&this.executor)) };
+        block
+    }
+
     /// Makes this a part of the memory that it holds, and returns another part with the same history.
     pub fn share(&mut self) -> Self {
         let executor = self.executor.clone();

@@ -26,10 +26,10 @@ use crate::{DeviceAddress, Element, Executor, OnDevice, OnHost, Result, Space, V
 /// # Ok::<(), se_core::Error>(())
 /// ```
 pub struct Buffer<T, S = OnDevice> {
-    address: usize,
-    bytes: usize,
-    allocation: Allocation,
-    marker: PhantomData<(T, S)>,
+    pub(super) address: usize,
+    pub(super) bytes: usize,
+    pub(super) allocation: Allocation,
+    pub(super) marker: PhantomData<(T, S)>,
 }
 
 /// An array in pinned host memory, the host's side of asynchronous copies.

@@ -84,6 +84,16 @@ impl Executor {
         Ok(unsafe { Buffer::foreign(self, range, Some(Arc::new(owner))) })
     }
 
+    /// Allocates pinned host memory without initialising it.
+    ///
+    /// # Safety
+    ///
+    /// No element may be read, or lent as a slice, before it is written.
+    pub unsafe fn host_uninit<T: Element>(&self, len: usize) -> Result<HostBuffer<T>> {
+        // SAFETY: the caller's promise.
+        unsafe { Buffer::uninit(self, len, None) }
+    }
+
     /// Allocates zeroed, pinned host memory.
     pub fn host_zeros<T: Element>(&self, len: usize) -> Result<HostBuffer<T>> {
         // SAFETY: the block is idle host memory, and all of it is written here.

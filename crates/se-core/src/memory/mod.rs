@@ -4,6 +4,7 @@ pub(crate) mod address;
 pub(crate) mod block;
 pub(crate) mod buffer;
 mod executor;
+pub(crate) mod parked;
 pub(crate) mod pool;
 pub(crate) mod view;
 

@@ -28,6 +28,13 @@ impl<'a> Span<'a> {
         if self.whole { Access::Overwrite } else { Access::Write }
     }
 
+    /// Notes that this thread has written every byte of this range, which cures poison if it is whole.
+    pub fn replaced(self) {
+        if let Some(usage) = self.usage.filter(|_| self.whole) {
+            usage.forget_writes();
+        }
+    }
+
     /// The access of one step of several that together write every byte.
     pub fn replacing_in_steps(self, last: bool) -> Access {
         if self.whole && !last { Access::Scribble } else { self.replacing() }

@@ -1,6 +1,7 @@
 //! Streams: ordered, asynchronous queues of work.
 
 pub(crate) mod copy;
+mod deferred;
 mod enqueue;
 pub(crate) mod external;
 mod fill;

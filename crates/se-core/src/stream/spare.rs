@@ -50,15 +50,19 @@ impl Channel {
 }
 
 impl Executor {
-    /// Runs `work` on a stream that nobody else is using, and waits for it.
-    pub(crate) fn blocking<R>(&self, work: impl FnOnce(&Stream) -> Result<R>) -> Result<R> {
+    pub(super) fn spare_stream(&self) -> Result<Stream> {
+        Ok(Stream::new(self, self.0.spares.take_or_create(self, 0)?, Home::Executor))
+    }
+
+    /// Calls `work` with a stream that nobody else is using, and waits for what it enqueues there.
+    pub fn blocking<R>(&self, work: impl FnOnce(&Stream) -> Result<R>) -> Result<R> {
         // Refused before it is enqueued, so that an error means that nothing happened.
         crate::ensure!(
             !crate::backend::in_user_work(),
             FailedPrecondition,
             "a callback or kernel cannot make the executor's blocking calls: enqueue on a stream"
         );
-        let stream = Stream::new(self, self.0.spares.take_or_create(self, 0)?, Home::Executor);
+        let stream = self.spare_stream()?;
         let result = work(&stream);
         let finished = stream.synchronize();
         result.and_then(|value| finished.map(|()| value))

@@ -4,6 +4,7 @@
 //! calling thread copies it directly; elsewhere, or to avoid a wait, it goes through pinned staging.
 
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use smallvec::smallvec;
@@ -13,7 +14,9 @@ use crate::backend::{Command, CopyKind, Stamp, Transfer, in_user_work};
 use crate::memory::view::Span;
 use crate::track::stamp::finish;
 use crate::track::usage::{Access, Waits};
-use crate::{Buffer, Element, Error, ErrorKind, HostBuffer, Result, Stream, View, ViewMut};
+use crate::{
+    Buffer, DeviceAddress, Element, Error, ErrorKind, HostBuffer, Result, Stream, View, ViewMut,
+};
 
 /// Uploads up to this size never wait for the stream.
 const SMALL_UPLOAD: usize = 1 << 20;
@@ -74,6 +77,33 @@ impl Stream {
         Ok(buffer)
     }
 
+    /// Like [`upload_into`](Self::upload_into), with bytes that `produce` writes on this thread:
+    /// straight into `dst` where it can, and else into pinned staging of that size.
+    ///
+    /// # Safety
+    ///
+    /// `produce` writes nothing uninitialised, and if it succeeds it has written every byte.
+    pub unsafe fn upload_with(
+        &self,
+        dst: ViewMut<'_, u8>,
+        produce: impl FnOnce(&mut [MaybeUninit<u8>]) -> Result<()>,
+    ) -> Result<()> {
+        let (executor, span) = (self.executor(), dst.0.span);
+        executor.check_owns(span.usage, "the destination")?;
+        self.timeline().status()?;
+        // SAFETY: both calls below give host memory of this size that nothing else is using.
+        let produce = |at: DeviceAddress| unsafe {
+            produce(std::slice::from_raw_parts_mut(at.as_ptr(), span.bytes))
+        };
+        if executor.description().memory_is_host && self.clear_way(span, true)? {
+            return produce(dst.address()).map(|()| span.replaced());
+        }
+        // SAFETY: it is read only once `produce` has written all of it.
+        let staged = unsafe { executor.host_uninit(span.bytes)? };
+        produce(staged.address())?;
+        self.copy_to_device(&staged, dst)
+    }
+
     /// Reads `src`. See [`download_into`](Self::download_into).
     pub fn download<'a, T: Element>(&self, src: impl Into<View<'a, T>>) -> Result<Vec<T>> {
         let src = src.into();
@@ -121,9 +151,7 @@ impl Stream {
                     src.len(),
                 )
             };
-            if let Some(usage) = dst.usage.filter(|_| dst.whole) {
-                usage.forget_writes();
-            }
+            dst.replaced();
             return Ok(());
         }
         let mut in_flight = VecDeque::new();

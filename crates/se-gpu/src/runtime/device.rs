@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::num::NonZero;
+use std::ops::Range;
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
@@ -147,24 +148,16 @@ unsafe impl Device for GpuDevice {
         });
     }
 
-    unsafe fn copy_on_host(&self, src: *const u8, dst: *mut u8, bytes: usize) {
-        let piece = bytes.div_ceil(self.copy_threads).max(MIN_COPY_PIECE);
-        let (src, dst) = (src.expose_provenance(), dst.expose_provenance());
-        let copy = move |offset: usize, len: usize| {
-            // SAFETY: the caller's promise; the pieces are disjoint, and all are done on return.
-            unsafe {
-                ((dst + offset) as *mut u8)
-                    .copy_from_nonoverlapping((src + offset) as *const u8, len)
-            }
-        };
-        let Some(copiers) = (piece < bytes).then(|| self.copiers()).flatten() else {
-            return copy(0, bytes);
+    fn spread_on_host(&self, items: usize, bytes: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
+        let piece = items.div_ceil(bytes.div_ceil(MIN_COPY_PIECE).clamp(1, self.copy_threads));
+        let Some(copiers) = (piece < items).then(|| self.copiers()).flatten() else {
+            return work(0..items);
         };
         copiers.in_place_scope(|scope| {
-            for offset in (piece..bytes).step_by(piece) {
-                scope.spawn(move |_| copy(offset, piece.min(bytes - offset)));
+            for start in (piece..items).step_by(piece) {
+                scope.spawn(move |_| work(start..items.min(start + piece)));
             }
-            copy(0, piece);
+            work(0..piece);
         });
     }
 
