@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use se_core::{Result, ensure};
+use se_core::{Executor, Result, ensure};
 
 use super::storage::{Storage, zeroed_vec};
 use crate::relayout::{as_uninit, relayout};
 use crate::shape::Dims;
-use crate::{ArrayShape, NativeType, ThreadPool};
+use crate::{ArrayShape, NativeType};
 
 /// An array in host memory, stored in its shape's layout and the machine's byte order.
 ///
@@ -144,28 +144,28 @@ impl ArrayLiteral {
     }
 
     /// The same array in another layout. Where no element has to move, they are shared.
-    pub fn to_layout(&self, minor_to_major: &[usize], pool: Option<&ThreadPool>) -> Result<Self> {
-        self.rearranged(self.shape.clone().with_layout(minor_to_major)?, pool)
+    pub fn to_layout(&self, minor_to_major: &[usize], threads: Option<&Executor>) -> Result<Self> {
+        self.rearranged(self.shape.clone().with_layout(minor_to_major)?, threads)
     }
 
     /// The elements in use as a static row-major array. Where none has to move, they are shared.
-    pub fn to_row_major(&self, pool: Option<&ThreadPool>) -> Result<Self> {
-        self.rearranged(ArrayShape::new(self.shape.element(), &self.sizes)?, pool)
+    pub fn to_row_major(&self, threads: Option<&Executor>) -> Result<Self> {
+        self.rearranged(ArrayShape::new(self.shape.element(), &self.sizes)?, threads)
     }
 
     /// `shape`'s dimensions are either this array's bounds or its sizes.
-    fn rearranged(&self, shape: ArrayShape, pool: Option<&ThreadPool>) -> Result<Self> {
+    fn rearranged(&self, shape: ArrayShape, threads: Option<&Executor>) -> Result<Self> {
         let mut storage = self.storage.clone();
         if shape.dims() != self.shape.dims() || !shape.has_order_of(&self.shape) {
             storage = Storage::zeroed(shape.host_size())?;
-            self.copy_to(&shape, storage.bytes_mut()?, pool);
+            self.copy_to(&shape, storage.bytes_mut()?, threads);
         }
         Ok(Self { shape, sizes: self.sizes.clone(), storage })
     }
 
-    fn copy_to(&self, shape: &ArrayShape, bytes: &mut [u8], pool: Option<&ThreadPool>) {
+    fn copy_to(&self, shape: &ArrayShape, bytes: &mut [u8], threads: Option<&Executor>) {
         // SAFETY: `relayout` writes only initialised bytes.
-        relayout(&self.shape, self.as_bytes(), shape, unsafe { as_uninit(bytes) }, pool);
+        relayout(&self.shape, self.as_bytes(), shape, unsafe { as_uninit(bytes) }, threads);
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::mem::MaybeUninit;
 
-use se_core::{Result, ensure, error};
+use se_core::{Executor, Result, ensure, error};
 
 use crate::relayout::{as_uninit, relayout};
 use crate::shape::Dims;
-use crate::{ArrayLiteral, ArrayShape, ElementType, ThreadPool};
+use crate::{ArrayLiteral, ArrayShape, ElementType};
 
 impl ArrayLiteral {
     /// This array's own bytes, if they already are what [`encode`](Self::encode) would write.
@@ -34,10 +34,10 @@ impl ArrayLiteral {
         &self,
         device: &ArrayShape,
         bytes: &mut [u8],
-        pool: Option<&ThreadPool>,
+        threads: Option<&Executor>,
     ) -> Result<()> {
         // SAFETY: `encode_uninit` writes only initialised bytes.
-        self.encode_uninit(device, unsafe { as_uninit(bytes) }, pool)
+        self.encode_uninit(device, unsafe { as_uninit(bytes) }, threads)
     }
 
     /// [`encode`](Self::encode) into uninitialised memory. On success every byte is initialised; on
@@ -46,14 +46,14 @@ impl ArrayLiteral {
         &self,
         device: &ArrayShape,
         bytes: &mut [MaybeUninit<u8>],
-        pool: Option<&ThreadPool>,
+        threads: Option<&Executor>,
     ) -> Result<()> {
         check_buffer(self.shape(), device, bytes.len())?;
         let (data, sizes) = bytes.split_at_mut(device.device_data_size());
         if device.is_packed() {
-            pack(self.to_layout(device.minor_to_major(), pool)?.as_bytes(), data);
+            pack(self.to_layout(device.minor_to_major(), threads)?.as_bytes(), data);
         } else {
-            relayout(self.shape(), self.as_bytes(), device, data, pool);
+            relayout(self.shape(), self.as_bytes(), device, data, threads);
         }
         for (slot, &size) in sizes.as_chunks_mut().0.iter_mut().zip(self.sizes()) {
             // A dynamic shape's dimensions all fit an `i32`.
@@ -63,10 +63,10 @@ impl ArrayLiteral {
     }
 
     /// The array that a device buffer of shape `device` holds, in that layout.
-    pub fn decode(device: &ArrayShape, bytes: &[u8], pool: Option<&ThreadPool>) -> Result<Self> {
+    pub fn decode(device: &ArrayShape, bytes: &[u8], threads: Option<&Executor>) -> Result<Self> {
         check_buffer(device, device, bytes.len())?;
         let mut literal = Self::zeros(device.clone())?;
-        literal.decode_from(device, bytes, pool)?;
+        literal.decode_from(device, bytes, threads)?;
         Ok(literal)
     }
 
@@ -77,12 +77,13 @@ impl ArrayLiteral {
         &mut self,
         device: &ArrayShape,
         bytes: &[u8],
-        pool: Option<&ThreadPool>,
+        threads: Option<&Executor>,
     ) -> Result<()> {
         let shape = self.shape().clone();
         check_buffer(&shape, device, bytes.len())?;
         if device.is_packed() && !shape.has_order_of(device) {
-            *self = Self::decode(device, bytes, pool)?.to_layout(shape.minor_to_major(), pool)?;
+            *self =
+                Self::decode(device, bytes, threads)?.to_layout(shape.minor_to_major(), threads)?;
             self.shape = shape;
             return Ok(());
         }
@@ -97,7 +98,7 @@ impl ArrayLiteral {
             unpack(device.element(), data, elements);
         } else {
             // SAFETY: `relayout` writes only initialised bytes.
-            relayout(device, data, &shape, unsafe { as_uninit(elements) }, pool);
+            relayout(device, data, &shape, unsafe { as_uninit(elements) }, threads);
         }
         Ok(())
     }

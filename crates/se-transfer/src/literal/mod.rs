@@ -13,8 +13,8 @@ use std::sync::Arc;
 pub use array::ArrayLiteral;
 use se_core::{Result, error};
 
-use crate::Shape;
 use crate::shape::leaves;
+use crate::{ArrayShape, Shape};
 
 /// An array, a token or a tuple in host memory. Clones share their elements.
 ///
@@ -60,10 +60,19 @@ impl Literal {
 
     /// A literal of `shape` whose bytes are all zero.
     pub fn zeros(shape: &Shape) -> Result<Self> {
+        Self::build(shape, &mut |array| ArrayLiteral::zeros(array.clone()))
+    }
+
+    /// A literal with the structure of `shape`, whose arrays `make` gives, depth first.
+    pub(crate) fn build(
+        shape: &Shape,
+        make: &mut impl FnMut(&ArrayShape) -> Result<ArrayLiteral>,
+    ) -> Result<Self> {
         match shape {
-            Shape::Array(array) => ArrayLiteral::zeros(array.clone()).map(Self::Array),
+            Shape::Array(array) => make(array).map(Self::Array),
             Shape::Tuple(tuple) => {
-                Self::tuple(tuple.iter().map(Self::zeros).collect::<Result<Vec<_>>>()?)
+                let children = tuple.iter().map(|child| Self::build(child, make));
+                Self::tuple(children.collect::<Result<Vec<_>>>()?)
             }
             Shape::Token => Ok(Self::Token),
         }
@@ -92,6 +101,12 @@ impl Literal {
             Self::Tuple(children) => Some(children),
             _ => None,
         })
+    }
+
+    /// The arrays, depth first.
+    pub fn arrays(&self) -> impl Iterator<Item = &ArrayLiteral> {
+        self.leaves()
+            .filter_map(|leaf| if let Self::Array(array) = leaf { Some(array) } else { None })
     }
 }
 

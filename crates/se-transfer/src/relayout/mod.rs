@@ -1,8 +1,8 @@
 //! Copying an array from one layout to another.
 //!
 //! A [`Plan`] cuts the array into tiles that are long runs in both the source and the destination,
-//! so that memory is always read and written several whole cache lines at a time. Threads claim
-//! tiles from a counter.
+//! so that memory is always read and written several whole cache lines at a time. Threads share
+//! the tiles.
 
 mod plan;
 mod simd;
@@ -10,18 +10,12 @@ mod tile;
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use plan::Plan;
+use se_core::Executor;
 use tile::Destination;
 
-use crate::{ArrayShape, ThreadPool};
-
-/// The least work that repays waking a thread.
-const BYTES_PER_THREAD: usize = 1 << 20;
-
-/// The most bytes that a thread claims at once.
-const BYTES_PER_CLAIM: usize = 4 << 20;
+use crate::ArrayShape;
 
 /// Fills all of `dst`, laid out as `to`, from `src`, laid out as `from`. Both are unpacked.
 ///
@@ -31,7 +25,7 @@ pub(crate) fn relayout(
     src: &[u8],
     to: &ArrayShape,
     dst: &mut [MaybeUninit<u8>],
-    pool: Option<&ThreadPool>,
+    threads: Option<&Executor>,
 ) {
     assert_eq!((src.len(), dst.len()), (from.host_size(), to.host_size()));
     let size = dst.len();
@@ -41,32 +35,24 @@ pub(crate) fn relayout(
     let dst = Destination::new(dst);
     if from.dims() == to.dims() && from.has_order_of(to) {
         // SAFETY: the ranges are disjoint, and each is given to one thread.
-        return share(size, size, pool, |bytes| unsafe { dst.write(bytes.start, &src[bytes]) });
+        return share(size, size, threads, |bytes| unsafe { dst.write(bytes.start, &src[bytes]) });
     }
     let plan = Plan::new(from, to);
     // SAFETY: each tile is given to one thread.
-    share(plan.tile_count(), size, pool, |tiles| unsafe { tile::copy(&plan, tiles, src, dst) });
+    share(plan.tile_count(), size, threads, |tiles| unsafe { tile::copy(&plan, tiles, src, dst) });
 }
 
 /// Calls `work` on disjoint ranges that cover `0..items`, which stand for `size` bytes in all.
-fn share(items: usize, size: usize, pool: Option<&ThreadPool>, work: impl Fn(Range<usize>) + Sync) {
-    let threads = pool.map_or(1, ThreadPool::current_num_threads).min(size / BYTES_PER_THREAD);
-    let Some(pool) = pool.filter(|_| threads > 1) else { return work(0..items) };
-    let claim = items.div_ceil((size / BYTES_PER_CLAIM).max(4 * threads));
-    let next = AtomicUsize::new(0);
-    let drain = || {
-        // The counter only divides the work. The end of the scope publishes the writes.
-        let starts = std::iter::repeat_with(|| next.fetch_add(claim, Ordering::Relaxed));
-        for start in starts.take_while(|&start| start < items) {
-            work(start..items.min(start + claim));
-        }
-    };
-    pool.in_place_scope(|scope| {
-        for _ in 1..threads {
-            scope.spawn(|_| drain());
-        }
-        drain();
-    });
+fn share(
+    items: usize,
+    size: usize,
+    threads: Option<&Executor>,
+    work: impl Fn(Range<usize>) + Sync,
+) {
+    match threads {
+        Some(executor) => executor.device().spread_on_host(items, size, &work),
+        None => work(0..items),
+    }
 }
 
 /// Views initialised bytes as a destination.

@@ -91,6 +91,12 @@ impl Shape {
         })
     }
 
+    /// The arrays, depth first.
+    pub fn arrays(&self) -> impl Iterator<Item = &ArrayShape> {
+        self.leaves()
+            .filter_map(|leaf| if let Self::Array(array) = leaf { Some(array) } else { None })
+    }
+
     /// Whether the two differ at most in their layouts.
     pub fn is_compatible(&self, other: &Self) -> bool {
         match (self, other) {
@@ -128,7 +134,7 @@ impl Shape {
     }
 }
 
-const ADDRESS_SIZE: usize = size_of::<u64>();
+pub(crate) const ADDRESS_SIZE: usize = size_of::<u64>();
 
 /// Rust's limit for one allocation.
 const MAX_SIZE: usize = isize::MAX as usize;

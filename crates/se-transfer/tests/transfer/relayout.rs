@@ -1,5 +1,6 @@
 use fastrand::Rng;
-use se_transfer::{ArrayLiteral, ArrayShape, ThreadPool};
+use se_core::{Executor, ExecutorOptions};
+use se_transfer::{ArrayLiteral, ArrayShape};
 
 use crate::{random_literal, random_order, random_shape, shape};
 
@@ -18,9 +19,9 @@ fn reference(literal: &ArrayLiteral, to: &ArrayShape) -> Vec<u8> {
     bytes
 }
 
-fn check(literal: &ArrayLiteral, to: &ArrayShape, pool: Option<&ThreadPool>) {
+fn check(literal: &ArrayLiteral, to: &ArrayShape, threads: Option<&Executor>) {
     let mut bytes = vec![0xaa; to.device_size() + 2];
-    literal.encode(to, &mut bytes[1..=to.device_size()], pool).unwrap();
+    literal.encode(to, &mut bytes[1..=to.device_size()], threads).unwrap();
     let expected = [&[0xaa], &reference(literal, to)[..], &[0xaa]].concat();
     assert!(bytes == expected, "{:#} to {to:#}", literal.shape());
 }
@@ -59,8 +60,9 @@ fn shared_runs_of_every_length_move_whole() {
 }
 
 #[test]
-fn arrays_of_many_tiles_are_right_on_a_pool() {
-    let pool = rayon_core::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
+fn arrays_of_many_tiles_are_right_on_several_threads() {
+    let host = se_platform::by_name("host").unwrap();
+    let executor = host.private_executor(0, &ExecutorOptions::new().threads(3)).unwrap();
     let mut rng = Rng::with_seed(6);
     for text in [
         "f64[701,613]{1,0}",
@@ -73,7 +75,7 @@ fn arrays_of_many_tiles_are_right_on_a_pool() {
         "f32[450,430,3]{2,0,1}",
     ] {
         let from = shape(text);
-        check(&random_literal(&mut rng, from.clone()), &from.to_row_major(), Some(&pool));
+        check(&random_literal(&mut rng, from.clone()), &from.to_row_major(), Some(&executor));
     }
 }
 

@@ -1,0 +1,140 @@
+//! From streams to host threads.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use se_core::{Result, Stream, View};
+
+use super::queue::{Place, Queue};
+use super::{Direction, Feed, check_item};
+use crate::placement::Placement;
+use crate::{Literal, Shape, ShapedBuffer};
+
+/// A device's queue of values on their way to the host. [`Feed`] has the calls that control it.
+///
+/// Items take their turn when their streams get to them, and wait as literals. If a stream fails
+/// before it has sent an item, the consumer gets that error in the item's place.
+///
+/// ```
+/// use se_transfer::{Outfeed, ShapedBuffer};
+///
+/// let stream = se_platform::best()?.executor(0)?.stream()?;
+/// let outfeed = Outfeed::of(stream.executor())?;
+/// let loss = ShapedBuffer::from_buffer("f32[]".parse()?, stream.upload(&[0.25f32])?)?;
+/// outfeed.send(&stream, &loss)?;
+/// assert_eq!(outfeed.receive()?.as_array()?.get::<f32>(&[])?, 0.25);
+/// # Ok::<(), se_core::Error>(())
+/// ```
+pub type Outfeed = Feed<Outward>;
+
+#[derive(Debug, Default)]
+pub struct Outward;
+
+impl Direction for Outward {
+    const NAME: &str = "outfeed";
+    type Item = Arc<Parcel>;
+}
+
+/// An item, which joins the queue before its transfer starts.
+#[derive(Debug, Default)]
+pub struct Parcel {
+    posted: AtomicBool,
+    contents: OnceLock<Result<Literal>>,
+}
+
+impl Parcel {
+    /// Joins the queue, unless it has already.
+    fn post(self: &Arc<Self>, queue: &Queue<Arc<Self>>, place: Place<Arc<Self>>) -> Result<()> {
+        if self.posted.swap(true, Relaxed) { Ok(()) } else { queue.push(self.clone(), place) }
+    }
+}
+
+impl Outfeed {
+    /// Enqueues waiting for room and sending `buffer`. This call does not wait.
+    ///
+    /// The transfer runs on a sub-stream, so `stream` goes on until it next writes the buffer. A
+    /// time-out or the end of the feed fails the stream.
+    pub fn send(&self, stream: &Stream, buffer: &ShapedBuffer) -> Result<()> {
+        self.check_stream(stream)?;
+        self.put(stream, &stream.sub_stream()?, &buffer.placement, &buffer.block_views())
+    }
+
+    /// Like [`send`](Self::send), given the bytes of each array of `shape`.
+    ///
+    /// The transfer runs on `stream` itself, so the views may be untracked. A callback can call this.
+    pub fn send_arrays(
+        &self,
+        stream: &Stream,
+        shape: &Shape,
+        arrays: &[View<'_, u8>],
+    ) -> Result<()> {
+        self.check_stream(stream)?;
+        let placement = Placement::separate(self.manager, shape, arrays.iter().map(View::len))?;
+        self.put(stream, stream, &placement.into(), arrays)
+    }
+
+    fn put(
+        &self,
+        stream: &Stream,
+        transfers: &Stream,
+        placement: &Arc<Placement>,
+        blocks: &[View<'_, u8>],
+    ) -> Result<()> {
+        self.status()?;
+        let (parcel, standing) = (Arc::new(Parcel::default()), self.queue.standing_place());
+        let (feed, item, bytes) = (self.clone(), parcel.clone(), placement.size());
+        // SAFETY: there are no writes. The reads are declared so that poison fails this stream.
+        unsafe {
+            stream.callback_with(blocks, &mut [], move |_, _| {
+                let place = feed.queue.reserve(feed.enqueued(), bytes);
+                Ok(feed.named(place.and_then(|place| item.post(&feed.queue, place)))?)
+            })?;
+        }
+        let read = transfers.wait_for(&stream.record());
+        let read = read.and_then(|()| placement.read_later(transfers, blocks));
+        let queue = self.queue.clone();
+        let fill = move |contents| {
+            let _ = parcel.contents.set(contents);
+            // A send that was skipped has not posted. A feed that refuses its error has already
+            // woken its consumers.
+            let _ = parcel.post(&queue, standing);
+            queue.notify();
+        };
+        match read {
+            Ok(pending) => {
+                let done = pending.event().clone();
+                done.on_complete(move |outcome| fill(pending.finish(outcome)));
+                Ok(())
+            }
+            Err(error) => {
+                fill(Err(error.clone()));
+                Err(error)
+            }
+        }
+    }
+
+    /// Blocks until there is an item, and gives it in the layouts that it had on the device.
+    pub fn receive(&self) -> Result<Literal> {
+        self.take(|_| Ok(()))
+    }
+
+    /// Like [`receive`](Self::receive), in the layouts of `shape`. An item of another shape is an
+    /// error, and stays in the queue.
+    pub fn receive_as(&self, shape: &Shape) -> Result<Literal> {
+        let literal = self.take(|literal| check_item(&literal.shape(), shape))?;
+        let mut arrays = literal.arrays();
+        Literal::build(shape, &mut |wanted| {
+            let array = arrays.next().expect("the shapes are compatible");
+            array.to_layout(wanted.minor_to_major(), Some(&self.executor))
+        })
+    }
+
+    fn take(&self, check: impl Fn(&Literal) -> Result<()>) -> Result<Literal> {
+        let taken = self.queue.take(self.blocking(), |parcel| match parcel.contents.get() {
+            Some(Ok(literal)) => check(literal).map(|()| true),
+            contents => Ok(contents.is_some()),
+        });
+        self.named(taken.and_then(|(parcel, _place)| parcel.contents.wait().clone()))
+    }
+}

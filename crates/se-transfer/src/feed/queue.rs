@@ -1,0 +1,233 @@
+//! The bounded queue behind a feed.
+//!
+//! A producer takes a [`Place`] before it allocates anything. The place goes through the queue with
+//! the item, and is given back by dropping it, so a transfer that fails at any point frees it.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use se_core::backend::in_user_work;
+use se_core::{Error, Result, ensure, error};
+
+use super::Capacity;
+
+pub struct Queue<T> {
+    state: Mutex<State<T>>,
+    changed: Condvar,
+}
+
+struct State<T> {
+    /// A place locks the state when it drops, so these must not be dropped under the lock.
+    items: VecDeque<(T, Place<T>)>,
+    capacity: Capacity,
+    /// What the places that are taken add up to.
+    used: Capacity,
+    /// The tickets of producers that wait for room. Turns keep small items from starving a large one.
+    line: VecDeque<u64>,
+    next_ticket: u64,
+    /// Why the feed was closed or failed.
+    end: Option<Error>,
+    failed: bool,
+    resets: u64,
+}
+
+/// Room for one item.
+pub struct Place<T> {
+    queue: Weak<Queue<T>>,
+    bytes: usize,
+    resets: u64,
+}
+
+/// How a call may wait.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub timeout: Option<Duration>,
+    /// Whether this is a feed's own callback, where waiting is the point.
+    pub enqueued: bool,
+}
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        let state = State {
+            items: VecDeque::new(),
+            capacity: Capacity::default(),
+            used: Capacity { items: 0, bytes: 0 },
+            line: VecDeque::new(),
+            next_ticket: 0,
+            end: None,
+            failed: false,
+            resets: 0,
+        };
+        Self { state: Mutex::new(state), changed: Condvar::new() }
+    }
+}
+
+impl<T> State<T> {
+    fn check_open(&self) -> Result<()> {
+        self.end.clone().map_or(Ok(()), Err)
+    }
+
+    fn check_not_reset(&self, since: u64) -> Result<()> {
+        ensure!(self.resets == since, FailedPrecondition, "it was reset");
+        Ok(())
+    }
+
+    fn has_room_for(&self, bytes: usize) -> bool {
+        let Self { used, capacity, .. } = self;
+        used.items == 0
+            || used.items < capacity.items && bytes <= capacity.bytes.saturating_sub(used.bytes)
+    }
+}
+
+impl<T> Queue<T> {
+    /// Calls `attempt` after each change, until it gives a value or an error.
+    fn wait<R>(
+        &self,
+        patience: Patience,
+        wanted: &str,
+        mut attempt: impl FnMut(&mut State<T>) -> Result<Option<R>>,
+    ) -> Result<R> {
+        let deadline = patience.timeout.and_then(|it| Some((Instant::now().checked_add(it)?, it)));
+        let mut state = self.state.lock();
+        let resets = state.resets;
+        loop {
+            state.check_not_reset(resets)?;
+            if let Some(value) = attempt(&mut state)? {
+                return Ok(value);
+            }
+            if let Some((deadline, timeout)) = deadline {
+                ensure!(Instant::now() < deadline, TimedOut, "no {wanted} within {timeout:?}");
+            }
+            ensure!(
+                patience.enqueued || !in_user_work(),
+                FailedPrecondition,
+                "there is no {wanted}, and a callback or kernel cannot wait for it"
+            );
+            match deadline {
+                Some((deadline, _)) => _ = self.changed.wait_until(&mut state, deadline),
+                None => self.changed.wait(&mut state),
+            }
+        }
+    }
+
+    /// Changes the state, wakes every waiter, and returns what is to be dropped outside the lock.
+    fn change<R>(&self, change: impl FnOnce(&mut State<T>) -> R) -> R {
+        let result = change(&mut self.state.lock());
+        self.changed.notify_all();
+        result
+    }
+
+    /// Has waiters look again, after a change to something that [`take`](Self::take)'s test reads.
+    pub fn notify(&self) {
+        self.change(|_| ());
+    }
+
+    /// Waits for room. An item of any size fits an empty queue.
+    pub fn reserve(self: &Arc<Self>, patience: Patience, bytes: usize) -> Result<Place<T>> {
+        let mut ticket = None;
+        let place = self.wait(patience, "room", |state| {
+            state.check_open()?;
+            if state.line.front() == ticket.as_ref() && state.has_room_for(bytes) {
+                state.used.items += 1;
+                state.used.bytes += bytes;
+                return Ok(Some(Place {
+                    queue: Arc::downgrade(self),
+                    bytes,
+                    resets: state.resets,
+                }));
+            }
+            if ticket.is_none() {
+                state.next_ticket += 1;
+                ticket = Some(state.next_ticket);
+                state.line.extend(ticket);
+            }
+            Ok(None)
+        });
+        if let Some(ticket) = ticket {
+            self.change(|state| state.line.retain(|&other| other != ticket));
+        }
+        place
+    }
+
+    /// Appends an item, unless the feed has ended or been reset since its place was taken.
+    pub fn push(&self, item: T, place: Place<T>) -> Result<()> {
+        let since = place.resets;
+        let mut entry = Some((item, place));
+        self.change(|state| {
+            state.check_open()?;
+            state.check_not_reset(since)?;
+            state.items.extend(entry.take());
+            Ok(())
+        })
+    }
+
+    /// A place that takes no room, for an item that holds next to no memory.
+    pub fn standing_place(&self) -> Place<T> {
+        Place { queue: Weak::new(), bytes: 0, resets: self.state.lock().resets }
+    }
+
+    /// Waits until `is_ready` accepts the first item, and removes it. An error leaves it there.
+    pub fn take(
+        &self,
+        patience: Patience,
+        mut is_ready: impl FnMut(&T) -> Result<bool>,
+    ) -> Result<(T, Place<T>)> {
+        let entry = self.wait(patience, "item", |state| match state.items.front() {
+            Some((item, _)) => Ok(is_ready(item)?.then(|| state.items.pop_front()).flatten()),
+            None => state.check_open().map(|()| None),
+        })?;
+        // The next item may suit another consumer.
+        self.changed.notify_all();
+        Ok(entry)
+    }
+
+    pub fn len(&self) -> usize {
+        self.state.lock().items.len()
+    }
+
+    pub fn status(&self) -> Result<()> {
+        self.state.lock().check_open()
+    }
+
+    pub fn capacity(&self) -> Capacity {
+        self.state.lock().capacity
+    }
+
+    pub fn set_capacity(&self, capacity: Capacity) {
+        self.change(|state| state.capacity = capacity);
+    }
+
+    pub fn close(&self) {
+        self.change(|state| {
+            state.end.get_or_insert_with(|| error!(FailedPrecondition, "it is closed"));
+        });
+    }
+
+    pub fn fail(&self, reason: &Error) {
+        self.change(|state| {
+            if !std::mem::replace(&mut state.failed, true) {
+                state.end = Some(reason.clone());
+            }
+            std::mem::take(&mut state.items)
+        });
+    }
+
+    pub fn reset(&self) {
+        self.change(|state| {
+            (state.failed, state.resets) = (false, state.resets + 1);
+            (state.end.take(), std::mem::take(&mut state.items))
+        });
+    }
+}
+
+impl<T> Drop for Place<T> {
+    fn drop(&mut self) {
+        let Some(queue) = self.queue.upgrade() else { return };
+        queue.change(|state| {
+            state.used.items -= 1;
+            state.used.bytes -= self.bytes;
+        });
+    }
+}
