@@ -25,7 +25,7 @@ enum Task {
         #[arg(long)]
         vendor: bool,
     },
-    /// Soak the conformance suite's random test in a release build
+    /// Run the conformance suite's large feeds and soak its random test, in a release build
     Stress {
         /// How long to keep starting rounds
         #[arg(long, default_value_t = 300)]

@@ -41,8 +41,11 @@ pub fn vendor() -> Result<()> {
     conclude(&[row])
 }
 
-/// Runs the random test on the host, with one seed after another, until one fails or the time is up.
+/// Runs the large feeds on the host. Then runs the random test, with one seed after another, until
+/// one fails or the time is up.
 pub fn stress(seconds: u64) -> Result<()> {
+    let mut large = Row::new("host, large feeds");
+    large.run_tests(suite("host").args(["--release", "large_feeds", "--", "--ignored"]))?;
     let mut row = Row::new("host, random test");
     let mut start = None;
     let mut seed = 0;
@@ -53,7 +56,7 @@ pub fn stress(seconds: u64) -> Result<()> {
         // The first round includes the build.
         let start = start.get_or_insert_with(Instant::now);
         if row.has_failed() || start.elapsed().as_secs() >= seconds {
-            conclude(&[row]);
+            conclude(&[large, row]);
         }
     }
 }

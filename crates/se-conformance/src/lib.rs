@@ -43,7 +43,8 @@
 //! ```
 //!
 //! No test assumes that device memory is host memory, that a kernel can fail, or that anything takes
-//! a certain time. Each has an executor of its own.
+//! a certain time. Each has an executor of its own. The `large_feeds` tests move 32 GiB and need
+//! 7 GiB of memory, so they run only with `large_feeds --ignored`.
 //!
 //! | Variable | Sets | Default |
 //! |---|---|---|

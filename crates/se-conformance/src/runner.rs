@@ -48,7 +48,7 @@ pub fn run<H: Harness>(harnesses: impl IntoIterator<Item = H>) -> ExitCode {
                 let subject = subject.clone();
                 let name = format!("{label}::{topic}::{}", case.name);
                 let trial = Trial::test(name, move || run_case(subject, case, pace));
-                trials.push(trial.with_ignored_flag(skip));
+                trials.push(trial.with_ignored_flag(skip || pace == Pace::OnRequest));
             }
         }
     }
@@ -58,15 +58,16 @@ pub fn run<H: Harness>(harnesses: impl IntoIterator<Item = H>) -> ExitCode {
 /// Runs a case on a thread of its own, which is abandoned if it hangs.
 fn run_case(subject: Arc<Subject>, case: &'static Case, pace: Pace) -> Result<(), Failed> {
     static DEVICE: RwLock<()> = RwLock::new(());
-    let _alone = (pace == Pace::Alone).then(|| DEVICE.write());
-    let _together = (pace != Pace::Alone).then(|| DEVICE.read());
+    let alone = matches!(pace, Pace::Alone | Pace::OnRequest);
+    let _alone = alone.then(|| DEVICE.write());
+    let _together = (!alone).then(|| DEVICE.read());
 
     let (report, outcome) = channel();
     std::thread::Builder::new().name(case.name.into()).spawn(move || {
         let _ = report.send(Rig::new(subject).and_then(|rig| (case.test)(&rig)));
     })?;
     let outcome = match pace {
-        Pace::Unbounded => outcome.recv().map_err(RecvTimeoutError::from),
+        Pace::Unbounded | Pace::OnRequest => outcome.recv().map_err(RecvTimeoutError::from),
         Pace::Together | Pace::Alone => outcome.recv_timeout(2 * PATIENCE),
     };
     match outcome {

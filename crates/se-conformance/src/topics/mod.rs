@@ -6,12 +6,16 @@ mod events;
 mod executors;
 mod failures;
 mod gpu_kernels;
+mod infeed;
 mod interop;
 mod kernels;
+mod large_feeds;
 mod lifetimes;
+mod literals;
 mod memory;
 mod modules;
 mod ordering;
+mod outfeed;
 mod peers;
 mod poison;
 mod pool;
@@ -31,6 +35,8 @@ pub(crate) enum Pace {
     Alone,
     /// For as long as it takes, since the user sets its size. It guards against hangs by itself.
     Unbounded,
+    /// Only with `--ignored`, alone and for as long as it takes: it moves many gigabytes.
+    OnRequest,
 }
 
 pub(crate) const TOPICS: &[(&str, Pace, &[Case])] = &[
@@ -50,6 +56,10 @@ pub(crate) const TOPICS: &[(&str, Pace, &[Case])] = &[
     ("modules", Pace::Together, modules::CASES),
     ("interop", Pace::Together, interop::CASES),
     ("peers", Pace::Together, peers::CASES),
+    ("literals", Pace::Together, literals::CASES),
+    ("infeed", Pace::Together, infeed::CASES),
+    ("outfeed", Pace::Together, outfeed::CASES),
+    ("large_feeds", Pace::OnRequest, large_feeds::CASES),
     ("timers", Pace::Alone, timers::CASES),
     ("random", Pace::Unbounded, random::CASES),
 ];

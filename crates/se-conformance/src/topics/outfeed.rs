@@ -1,0 +1,122 @@
+//! The outfeed.
+
+use se_core::{ErrorKind, Result, Stream, error};
+use se_transfer::{Literal, Outfeed, ShapedBuffer, TransferManager};
+
+use super::infeed::{items, number, woken_by};
+use super::literals::{NESTED, random, shape};
+use crate::rig::advanced;
+use crate::runner::cases;
+use crate::support::*;
+
+fn send(outfeed: &Outfeed, stream: &Stream, literal: &Literal) -> Result<()> {
+    outfeed.send(stream, &TransferManager::of(stream.executor())?.upload(stream, literal)?)
+}
+
+cases!(
+    fn items_are_what_the_buffer_held_at_each_send(rig: &Rig) {
+        let (outfeed, stream) = (Outfeed::of(&rig.executor)?, rig.executor.stream()?);
+        outfeed.set_capacity(items(3));
+        let mut buffer = ShapedBuffer::zeros(&stream, &shape("u32[]"))?;
+        for step in 0..20 {
+            rig.advance(&stream, step, buffer.array_mut(0)?)?;
+            match step % 3 {
+                0 => outfeed.send_arrays(&stream, buffer.shape(), &buffer.arrays())?,
+                _ => outfeed.send(&stream, &buffer)?,
+            }
+        }
+        drop((outfeed, buffer, stream));
+        assert!(Outfeed::of(&rig.sibling(0)?.executor)?.is_empty());
+        let mut value = 0;
+        for step in 0..20 {
+            value = advanced(value, step);
+            assert_eq!(Outfeed::of(&rig.executor)?.receive()?, number(value));
+        }
+    }
+
+    fn tuples_of_several_streams_arrive_whole(rig: &Rig) {
+        let outfeed = Outfeed::of(&rig.executor)?;
+        let shapes = [NESTED, "()", "token[]", "f32[0]"].map(shape);
+        on_threads(4, |index| {
+            let stream = rig.executor.stream()?;
+            Ok((0..5)
+                .try_for_each(|seed| send(&outfeed, &stream, &random(seed, &shapes[index])))?)
+        })?;
+        let mut seeds = [0; 4];
+        for _ in 0..20 {
+            let literal = outfeed.receive()?;
+            let index = shapes.iter().position(|shape| *shape == literal.shape()).unwrap();
+            assert_eq!(literal, random(seeds[index], &shapes[index]));
+            seeds[index] += 1;
+        }
+    }
+
+    fn a_consumer_can_ask_for_a_layout_and_a_mismatch_shows_both_shapes(rig: &Rig) {
+        let (outfeed, stream) = (Outfeed::of(&rig.executor)?, rig.executor.stream()?);
+        let rows = random(1, &shape("s16[2,3]"));
+        send(&outfeed, &stream, &rows)?;
+        assert_invalid(
+            outfeed.receive_as(&shape("s16[3,2]")),
+            &["outfeed", "s16[2,3]", "s16[3,2]"],
+        );
+        let columns = outfeed.receive_as(&shape("s16[2,3]{0,1}"))?;
+        assert_eq!(columns, rows.as_array()?.to_layout(&[0, 1], None)?.into());
+        let short = stream.zeros::<u8>(3)?;
+        assert_invalid(
+            outfeed.send_arrays(&stream, &shape("u32[]"), &[short.view()]),
+            &["4 bytes", "3"],
+        );
+    }
+
+    fn a_full_outfeed_holds_its_producer_and_no_other_stream(rig: &Rig) {
+        let (outfeed, [stream, other]) = (Outfeed::of(&rig.executor)?, rig.streams()?);
+        outfeed.set_capacity(items(1));
+        (0..2).try_for_each(|value| send(&outfeed, &stream, &number(value)))?;
+        assert_eq!(other.download(&other.zeros::<u8>(1)?)?, [0]);
+        assert_pending(&stream.record());
+        assert_eq!(outfeed.receive()?, number(0));
+        stream.synchronize()?;
+        let timed_out = send(&outfeed.with_timeout(GLANCE), &other, &number(2));
+        assert_error(
+            timed_out.and_then(|()| other.synchronize()),
+            ErrorKind::WorkFailed,
+            &["no room"],
+        );
+        assert_eq!(outfeed.receive()?, number(1));
+    }
+
+    fn the_consumer_gets_the_error_of_a_send_that_was_skipped(rig: &Rig) {
+        let (outfeed, [doomed, reader, stream]) = (Outfeed::of(&rig.executor)?, rig.streams()?);
+        outfeed.set_capacity(items(1));
+        let hold = Hold::on(&doomed)?;
+        send(&outfeed, &doomed, &number(1))?;
+        assert_injected(woken_by(|| hold.fail(), || outfeed.receive()));
+
+        let poisoned = ShapedBuffer::from_buffer("u32[]".parse()?, rig.poisoned(1)?)?;
+        assert_injected(outfeed.send(&reader, &poisoned).and_then(|()| reader.synchronize()));
+        assert_injected(outfeed.receive());
+        send(&outfeed, &stream, &number(2))?;
+        assert_eq!(outfeed.receive()?, number(2));
+    }
+
+    fn closing_or_failing_wakes_every_waiter_with_the_reason(rig: &Rig) {
+        let (outfeed, stream) = (Outfeed::of(&rig.executor)?, rig.executor.stream()?);
+        assert_error(outfeed.with_timeout(GLANCE).receive(), ErrorKind::TimedOut, &["outfeed"]);
+        let woken = woken_by(|| outfeed.fail(&error!(Io, "disk lost")), || outfeed.receive());
+        assert_error(woken, ErrorKind::Io, &["disk lost"]);
+        assert_error(send(&outfeed, &stream, &number(0)), ErrorKind::Io, &["disk lost"]);
+
+        outfeed.reset();
+        outfeed.set_capacity(items(1));
+        send(&outfeed, &stream, &number(1))?;
+        stream.synchronize()?;
+        send(&outfeed, &stream, &number(2))?;
+        assert_error(
+            woken_by(|| outfeed.close(), || stream.synchronize()),
+            ErrorKind::WorkFailed,
+            &["closed"],
+        );
+        assert_eq!(outfeed.receive()?, number(1));
+        assert_error(outfeed.receive(), ErrorKind::FailedPrecondition, &["closed"]);
+    }
+);
