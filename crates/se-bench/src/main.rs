@@ -8,6 +8,7 @@ mod gpu;
 mod launch;
 mod measure;
 mod opencl;
+mod python;
 mod report;
 mod rows;
 mod select;
@@ -59,7 +60,8 @@ fn main() -> ExitCode {
 
 fn run(options: Options) -> Result<()> {
     if options.install_peers {
-        return opencl::install();
+        // Each is tried, whatever becomes of the other.
+        return opencl::install().and(python::install());
     }
     if options.count_driver_calls {
         return gpu::calls::count();

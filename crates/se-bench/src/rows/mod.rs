@@ -6,6 +6,8 @@ mod enqueue;
 mod event_hop;
 mod gpu;
 mod grid;
+mod infeed;
+mod relayout;
 mod round_trip;
 mod saxpy;
 
@@ -20,6 +22,8 @@ const ALL: &[fn() -> Vec<Case>] = &[
     saxpy::in_memory,
     alloc::cases,
     copy::cases,
+    relayout::cases,
+    infeed::cases,
     gpu::cases,
 ];
 
