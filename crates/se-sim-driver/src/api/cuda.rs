@@ -116,6 +116,8 @@ exports! {
     let d = Driver::lock(Cuda);
 
     fn cuInit(flags: u32) { d.initialize(flags) }
+    // The real NVRTC asks any driver that it finds for private tables, and crashes without this call.
+    fn cuGetExportTable(_table: Out<usize>, _id: Array<u8>) { Err(Code::NOT_SUPPORTED) }
     fn cuDriverGetVersion(out: Out<i32>) { out.set(d.version()) }
 }
 
