@@ -54,6 +54,8 @@ struct Compiler {
     version: String,
     /// In ascending order, as 90 for `sm_90`.
     capabilities: Vec<c_int>,
+    /// The option that finds the headers installed with it, such as `cuda_fp16.h`.
+    include: Option<String>,
 }
 
 impl Compiler {
@@ -69,7 +71,9 @@ impl Compiler {
             api.nvrtcGetSupportedArchs(capabilities.as_mut_ptr()).check()?;
             // NVRTC opens this by its bare name, and says so in its log if that fails.
             library.beside("nvrtcVersion", &format!("libnvrtc-builtins.so.{major}.{minor}"));
-            Ok(Self { api, version: format!("{major}.{minor}"), capabilities })
+            let include = library.folder("nvrtcVersion").map(|folder| folder.join("../include"));
+            let include = include.and_then(|folder| Some(format!("-I{}", folder.to_str()?)));
+            Ok(Self { api, version: format!("{major}.{minor}"), capabilities, include })
         }
     }
 
@@ -78,8 +82,9 @@ impl Compiler {
     }
 
     fn compile(&self, source: &str, architecture: &str, options: &[&str]) -> Result<Vec<u8>> {
-        let (architecture, options) =
+        let (architecture, mut options) =
             rtc::split_architecture(architecture, options, &["-arch", "--gpu-architecture"]);
+        options.extend(self.include.as_deref());
         let (kind, number) = architecture.split_once('_').unwrap_or_default();
         let capability = number.trim_end_matches(['a', 'f']).parse().unwrap_or(0);
         ensure!(
@@ -99,6 +104,7 @@ impl Compiler {
             destroy: Nvrtc::nvrtcDestroyProgram,
             log: (Nvrtc::nvrtcGetProgramLogSize, Nvrtc::nvrtcGetProgramLog),
             code,
+            runtime_header: c"cuda_runtime.h",
         };
         // SAFETY: these are NVRTC's own calls, and it listed the architecture.
         let mut code = unsafe { calls.run(&self.api, source, architecture, &options) }?;

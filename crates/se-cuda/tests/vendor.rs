@@ -183,3 +183,12 @@ fn names_constants_and_layouts_match_the_headers() {
         Command::new("c++").args(["-fsyntax-only", "-I"]).arg(toolkit("include")).arg(file.path()),
     );
 }
+
+#[test]
+#[ignore = "needs NVRTC, with the toolkit's headers beside it"]
+fn source_may_include_the_toolkits_headers() {
+    let source = "#include <cuda_runtime.h>\n#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n\
+        extern \"C\" __global__ void f(__half* x, __nv_bfloat16* y) { *x = __hadd(*x, *x); *y = 1.f; }";
+    let image = Image::new(&se_cuda::compile(source, "sm_90", &[]).unwrap(), &SM_90).unwrap();
+    assert!(image.declaration(c"f").is_some());
+}

@@ -93,6 +93,14 @@ impl Library {
     /// Opens a companion: the file that matches `pattern` beside the one that defines `symbol`.
     /// Once it is open, the vendor's own `dlopen` of its bare name finds it too.
     pub fn beside(&self, symbol: &str, pattern: &str) -> Option<Self> {
+        matches(self.folder(symbol)?, &[pattern])
+            .iter()
+            .rev()
+            .find_map(|path| Self::open(path).ok())
+    }
+
+    /// The folder of the file that defines `symbol`.
+    pub fn folder(&self, symbol: &str) -> Option<&Path> {
         let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
         // SAFETY: `dladdr` takes any address. It leaves the name null or sets it to a C string that
         // lives as long as the library.
@@ -100,7 +108,6 @@ impl Library {
             libc::dladdr(self.symbol(symbol).ok()?.as_ptr(), info.as_mut_ptr());
             CStr::from_ptr(NonNull::new(info.assume_init().dli_fname.cast_mut())?.as_ptr())
         };
-        let folder = Path::new(OsStr::from_bytes(file.to_bytes())).parent()?;
-        matches(folder, &[pattern]).iter().rev().find_map(|path| Self::open(path).ok())
+        Path::new(OsStr::from_bytes(file.to_bytes())).parent()
     }
 }

@@ -1,6 +1,6 @@
 //! Compiling source at run time. NVRTC and hiprtc have the same calls under different names.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 
 use se_core::{ErrorKind, Result, error};
@@ -42,6 +42,9 @@ pub struct Calls<T> {
     pub log: Output<T>,
     /// The calls that give the code.
     pub code: Output<T>,
+    /// The header that files usually start with. Its device part is built into the compiler, so it is
+    /// given as an empty file.
+    pub runtime_header: &'static CStr,
 }
 
 impl<T: Explain> Calls<T> {
@@ -67,9 +70,10 @@ impl<T: Explain> Calls<T> {
         let count = narrow("the option count", options.len())?;
 
         let (mut program, name) = (ptr::null_mut(), c"source".as_ptr());
+        let (empty, header) = (c"\n".as_ptr(), self.runtime_header.as_ptr());
         // SAFETY: the strings outlive the program, which is destroyed once, after its last use.
         unsafe {
-            (self.create)(table, &mut program, source.as_ptr(), name, 0, ptr::null(), ptr::null())
+            (self.create)(table, &mut program, source.as_ptr(), name, 1, &empty, &header)
                 .check()?;
             let log = || buffer_text(&read(table, program, self.log).unwrap_or_default());
             let compiled =

@@ -133,6 +133,7 @@ pub fn compile(source: &str, architecture: &str, options: &[&str]) -> Result<Vec
         destroy: Hiprtc::hiprtcDestroyProgram,
         log: (Hiprtc::hiprtcGetProgramLogSize, Hiprtc::hiprtcGetProgramLog),
         code: (Hiprtc::hiprtcGetCodeSize, Hiprtc::hiprtcGetCode),
+        runtime_header: c"hip/hip_runtime.h",
     };
     // SAFETY: these are hiprtc's own calls, and the target was checked.
     unsafe { calls.run(&compiler.api, source, target, &options) }

@@ -104,3 +104,12 @@ fn a_compile_error_names_its_cause() {
         assert!(error.to_string().contains(expected), "{error}");
     }
 }
+
+#[test]
+#[ignore = "needs hiprtc"]
+fn source_may_include_the_runtimes_header() {
+    let source = "#include <hip/hip_runtime.h>\n\
+        extern \"C\" __global__ void f(int* x) { atomicAdd(x, threadIdx.x); }";
+    let image = Image::new(&se_rocm::compile(source, "gfx942", &[]).unwrap(), &device("gfx942"));
+    assert!(image.unwrap().declaration(c"f").is_some());
+}

@@ -57,7 +57,9 @@ fn folder() -> Folder {
     folder.write("k.hipfb", compressed_bundle(&object));
     folder.write("k.cubin", cubin);
     folder.write("k.hsaco", object);
-    ["k.cu", "k.hip", "k.txt"].iter().for_each(|name| folder.write(name, SOURCE));
+    folder.write("k.cu", format!("#include <cuda_runtime.h>{SOURCE}"));
+    folder.write("k.hip", format!("#include <hip/hip_runtime.h>{SOURCE}"));
+    folder.write("k.txt", SOURCE);
     folder
 }
 
