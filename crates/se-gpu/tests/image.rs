@@ -141,7 +141,13 @@ fn formats_are_told_by_their_contents() {
 fn ptx_as_editors_save_it_equals_the_clean_text() {
     let utf16 = format!("\u{feff}{PTX}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let windows = format!("\u{feff}{}", PTX.replace('\n', "\r\n")).into_bytes();
-    for saved in [PTX.into(), format!("{PTX}\0\0").into_bytes(), windows, utf16] {
+    for saved in [
+        PTX.into(),
+        format!("{PTX}\0\0").into_bytes(),
+        windows,
+        PTX.replace('\n', "\r").into(),
+        utf16,
+    ] {
         let image = Image::new(&saved, &sm(90)).unwrap();
         // SAFETY: an image ends in a NUL.
         assert_eq!(unsafe { std::ffi::CStr::from_ptr(image.as_ptr().cast()) }.to_str(), Ok(PTX));

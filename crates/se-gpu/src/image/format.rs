@@ -86,7 +86,8 @@ impl fmt::Display for Format {
 }
 
 /// The text of a source file: UTF-8, or UTF-16 with a byte order mark. Stray bytes, such as a
-/// Latin-1 comment's, become replacement characters.
+/// Latin-1 comment's, become replacement characters, and every kind of line end a line feed.
 pub fn decode_text(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::UTF_8.decode(bytes).0
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text }
 }

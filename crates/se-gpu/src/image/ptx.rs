@@ -17,7 +17,7 @@ pub(super) fn clean(bytes: &[u8]) -> Result<String> {
             format_args!("it has a NUL at byte {at}, before its end"),
         ));
     }
-    Ok(text.replace("\r\n", "\n").replace(|c: char| !c.is_ascii(), "?"))
+    Ok(text.replace(|c: char| !c.is_ascii(), "?"))
 }
 
 /// Words, strings and single marks, without comments.
