@@ -29,9 +29,11 @@ pub struct Launch {
     symbol: String,
     /// Groups along each axis
     #[arg(long, value_name = "X[,Y[,Z]]", default_value = "1", value_parser = parse_extents)]
+    #[arg(allow_negative_numbers = true)]
     grid: Dim3,
     /// Threads of a group along each axis (GPU)
     #[arg(long, value_name = "X[,Y[,Z]]", default_value = "1", value_parser = parse_extents)]
+    #[arg(allow_negative_numbers = true)]
     block: Dim3,
     /// Dynamic shared memory of a group (GPU)
     #[arg(long, value_name = "BYTES", default_value_t = 0)]

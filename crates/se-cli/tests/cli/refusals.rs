@@ -53,6 +53,7 @@ fn a_malformed_value_is_a_usage_error() {
     let folder = Folder::new();
     for (option, cause) in [
         ("--grid 1,2,3,4", "at most three"),
+        ("--grid -1", "`-1` is not a whole number"),
         ("--grid 2x2", "`2x2` is not a whole number"),
         ("--grid 4294967296,4294967296", "overflows"),
         ("--out f32[4]", "expected SHAPE=FILE"),

@@ -98,3 +98,11 @@ fn a_missing_file_or_a_directory_is_named() {
     assert_refused(missing, "absent.npy: cannot open");
     assert_refused(npy::load(&directory, None), "directory");
 }
+
+#[test]
+fn a_loaded_array_is_aligned_as_host_buffers_are() {
+    for len in [1, 3, 100, 1 << 20] {
+        let bytes = file(1, "'|u1'", "False", &format!("({len},)"), &vec![7; len]);
+        assert_eq!(load(&bytes, None).unwrap().as_bytes().as_ptr().addr() % 64, 0);
+    }
+}
