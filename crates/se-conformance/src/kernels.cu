@@ -53,6 +53,9 @@ template <class... A> static const void* call(void (*body)(const Frame*, A...), 
 KERNEL(advance, u32 salt, u32 n, u32* y) { FOR_EACH(i, n) y[i] = y[i] * 31 + salt; }
 KERNEL(blend, u32 salt, u32 n, const u32* x, u32* y) { FOR_EACH(i, n) y[i] = y[i] * 31 + x[i] + salt; }
 
+// Takes one off a count, if any is left, and says whether more is.
+KERNEL(count_down, u32* left, unsigned char* more) { *left -= *left > 0, *more = *left > 0; }
+
 // The first element counts the others.
 KERNEL(append, u32 value, u32* entries) { entries[++entries[0]] = value; }
 

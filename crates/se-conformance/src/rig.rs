@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::anyhow;
 use se_core::{
     Buffer, Executor, ExecutorOptions, In, InOut, KernelSpec, LaunchDims, Module, ModuleSpec, Out,
-    Platform, Result, Signature, Stream, TypedKernel, View, ViewMut,
+    Platform, Result, Signature, Sink, Stream, TypedKernel, View, ViewMut,
 };
 
 use crate::support::{Hold, Outcome};
@@ -101,19 +101,19 @@ impl Rig {
     /// Enqueues [`advanced`] on each element.
     pub fn advance<'a>(
         &self,
-        stream: &Stream,
+        sink: &Sink,
         salt: u32,
         y: impl Into<ViewMut<'a, u32>>,
     ) -> Result<()> {
         let y = y.into();
         // SAFETY: the kernel touches as many elements as it is told, each from one thread.
-        unsafe { stream.launch(&self.advance, self.dims(y.len()), (salt, y.len() as u32, y)) }
+        unsafe { sink.launch(&self.advance, self.dims(y.len()), (salt, y.len() as u32, y)) }
     }
 
     /// Enqueues `y = advanced(y, x + salt)` on each element.
     pub fn blend<'a>(
         &self,
-        stream: &Stream,
+        sink: &Sink,
         salt: u32,
         x: impl Into<View<'a, u32>>,
         y: impl Into<ViewMut<'a, u32>>,
@@ -121,7 +121,7 @@ impl Rig {
         let (x, y) = (x.into(), y.into());
         assert_eq!(x.len(), y.len());
         // SAFETY: as in `advance`.
-        unsafe { stream.launch(&self.blend, self.dims(y.len()), (salt, y.len() as u32, x, y)) }
+        unsafe { sink.launch(&self.blend, self.dims(y.len()), (salt, y.len() as u32, x, y)) }
     }
 
     /// A few groups of a few threads, for kernels that stride over `len` elements.

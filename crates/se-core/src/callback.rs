@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::backend::Timeline;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
 thread_local!(static IN_USER_WORK: Cell<bool> = const { Cell::new(false) });
 
@@ -21,12 +21,19 @@ pub fn in_user_work() -> bool {
     IN_USER_WORK.get()
 }
 
+/// Runs user code that cannot unwind.
+#[inline]
+pub(crate) fn as_user_work<R>(work: impl FnOnce() -> R) -> R {
+    let outer = IN_USER_WORK.replace(true);
+    let outcome = work();
+    IN_USER_WORK.set(outer);
+    outcome
+}
+
 /// Runs a callback or kernel, and turns its panic into an error.
 #[inline]
 pub(crate) fn guarded(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
-    let outer = IN_USER_WORK.replace(true);
-    let outcome = catch_unwind(AssertUnwindSafe(work));
-    IN_USER_WORK.set(outer);
+    let outcome = as_user_work(|| catch_unwind(AssertUnwindSafe(work)));
     outcome.unwrap_or_else(|payload| Err(panic_error(payload)))
 }
 
@@ -51,7 +58,8 @@ pub(crate) fn work_failed(what: impl fmt::Display, source: anyhow::Error) -> Err
 
 /// User code to run in a stream's order.
 pub struct Callback {
-    work: Box<dyn FnOnce() -> anyhow::Result<()> + Send>,
+    /// It is told whether to skip, because dropping it is user code too.
+    work: Box<dyn FnOnce(bool) -> Result<()> + Send>,
     timeline: Arc<Timeline>,
 }
 
@@ -60,6 +68,24 @@ impl Callback {
         timeline: Arc<Timeline>,
         work: impl FnOnce() -> anyhow::Result<()> + Send + 'static,
     ) -> Self {
+        let work = move |skip| {
+            let outcome = guarded(move || if skip { Ok(()) } else { work() });
+            outcome.map_err(|error| work_failed("callback failed", error))
+        };
+        Self { work: Box::new(work), timeline }
+    }
+
+    /// The runtime's own code, which may wait for other streams.
+    pub(crate) fn of_runtime(
+        timeline: Arc<Timeline>,
+        work: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Self {
+        // What it holds can include users' closures, whose destructors may panic.
+        let work = move |skip| {
+            let outcome =
+                catch_unwind(AssertUnwindSafe(move || if skip { Ok(()) } else { work() }));
+            outcome.unwrap_or_else(|panic| Err(work_failed("callback failed", panic_error(panic))))
+        };
         Self { work: Box::new(work), timeline }
     }
 
@@ -68,9 +94,7 @@ impl Callback {
     pub fn spawn(self, number: u64, then: impl FnOnce() + Send + 'static) {
         let Self { work, timeline } = self;
         spawn_blocking(move || {
-            let skip = timeline.failed_by(number);
-            if let Err(error) = guarded(move || if skip { Ok(()) } else { work() }) {
-                let error = work_failed("callback failed", error);
+            if let Err(error) = work(timeline.failed_by(number)) {
                 timeline.fail(number, &error);
                 let _ = guarded(move || {
                     drop(error);

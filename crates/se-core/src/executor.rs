@@ -15,7 +15,7 @@ use crate::stream::roster::Roster;
 use crate::stream::spare::Spares;
 use crate::track::reclaim::Reclaimer;
 use crate::track::usage::Usage;
-use crate::{DeviceDescription, ExecutorOptions, Platform, Result, ensure, error};
+use crate::{DeviceDescription, Error, ExecutorOptions, Platform, Result, ensure, error};
 
 /// One open device: the maker of streams, memory and kernels. Clones are the same executor.
 ///
@@ -30,6 +30,10 @@ use crate::{DeviceDescription, ExecutorOptions, Platform, Result, ensure, error}
 /// ```
 #[derive(Clone)]
 pub struct Executor(pub(crate) Arc<Shared>);
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+/// Set in the IDs of recordings, which their placeholders carry in place of an executor's.
+const RECORDING: u64 = 1 << 63;
 
 pub(crate) struct Shared {
     /// Unique in the process.
@@ -58,7 +62,6 @@ impl Executor {
         options: ExecutorOptions,
         device: Arc<dyn Device>,
     ) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let description = device.description().clone();
         let limit = options.memory_limit.unwrap_or(usize::MAX).min(description.memory_bytes);
         Self(Arc::new(Shared {
@@ -179,13 +182,41 @@ impl Executor {
     /// Refuses an object of another executor.
     #[inline]
     pub(crate) fn check_owns(&self, usage: Option<&Usage>, what: impl fmt::Display) -> Result<()> {
-        let owned = usage.is_none_or(|usage| usage.executor == self.0.id);
-        ensure!(
-            owned,
-            InvalidArgument,
-            "{what} belongs to another executor than this one ({self})"
-        );
-        Ok(())
+        self.check_owner(self.0.id, usage, what)
+    }
+
+    /// Refuses an object unless it is of `owner`: this executor, or one of its recordings.
+    #[inline]
+    pub(crate) fn check_owner(
+        &self,
+        owner: u64,
+        usage: Option<&Usage>,
+        what: impl fmt::Display,
+    ) -> Result<()> {
+        match usage {
+            Some(usage) if usage.executor != owner => {
+                Err(self.wrong_owner(owner, usage.executor, &what))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn wrong_owner(&self, wanted: u64, found: u64, what: &dyn fmt::Display) -> Error {
+        if wanted & RECORDING != 0 {
+            error!(
+                InvalidArgument,
+                "{what} is not a slot, constant or scratch memory of this recorder"
+            )
+        } else if found & RECORDING != 0 {
+            error!(InvalidArgument, "{what} is a placeholder, which only its recorder takes")
+        } else {
+            error!(InvalidArgument, "{what} belongs to another executor than this one ({self})")
+        }
+    }
+
+    pub(crate) fn new_recording_id() -> u64 {
+        NEXT_ID.fetch_add(1, Relaxed) | RECORDING
     }
 }
 

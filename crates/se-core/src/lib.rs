@@ -36,6 +36,7 @@ compile_error!("StreamExecutor needs a 64-bit target: device addresses are `usiz
 
 pub mod backend;
 mod callback;
+mod command_buffer;
 mod description;
 mod dims;
 mod error;
@@ -47,11 +48,16 @@ mod memory;
 mod module;
 mod options;
 mod platform;
+mod sink;
 mod stream;
 mod timer;
 mod track;
 
 pub use bytemuck;
+pub use command_buffer::CommandBuffer;
+pub use command_buffer::binding::{Binding, SlotKey};
+pub use command_buffer::recorder::Recorder;
+pub use command_buffer::slot::ScalarSlot;
 pub use description::{Architecture, DeviceDescription, Limits};
 pub use dims::{Dim3, LaunchDims};
 pub use error::{Error, ErrorKind, Result};
@@ -72,7 +78,8 @@ pub use memory::{Element, MemoryInfo, OnDevice, OnHost, Space};
 pub use module::{Module, ModuleSpec};
 pub use options::ExecutorOptions;
 pub use platform::{Platform, PlatformId};
-pub use stream::copy::Pitched;
+pub use sink::Sink;
+pub use sink::copy::Pitched;
 pub use stream::external::{ExternalBuffer, ExternalBuffers, NativeHandles};
 pub use stream::{Priority, Stream, StreamId};
 pub use timer::{Reading, Timer};

@@ -58,7 +58,7 @@ impl Timer {
     /// Stops the timer at the stream's present end, waits for that point and reads the time.
     pub fn stop(self) -> Result<Reading> {
         // A held stream makes no room, so the stop must not wait for any.
-        let stopped = self.stream.enqueue_now([], Command::StopTimer(&self.stopwatch));
+        let stopped = self.stream.channel().enqueue_now([], Command::StopTimer(&self.stopwatch));
         self.stopwatch.release();
         self.stream.wait_until(stopped?)?;
         self.stopwatch.read()

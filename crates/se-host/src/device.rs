@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rayon_core::ThreadPoolBuilder;
 use se_core::backend::{
-    Backend, Device, Function, HostKernels, Image, LoadedModule, MemoryKind, NewStream, Stopwatch,
-    Timeline,
+    Backend, Device, Function, HostKernels, Image, LoadedModule, MemoryKind, NewStream, Plan,
+    Planner, Step, Stopwatch, Timeline,
 };
 use se_core::host::HostFunction;
 use se_core::{DeviceDescription, Error, ErrorKind, ExecutorOptions, MemoryInfo, Result};
@@ -15,6 +15,7 @@ use se_core::{DeviceDescription, Error, ErrorKind, ExecutorOptions, MemoryInfo, 
 use crate::description::describe;
 use crate::kernel::Kernel;
 use crate::module::SharedLibrary;
+use crate::plan::HostPlan;
 use crate::queue::HostQueue;
 use crate::scheduler::Scheduler;
 use crate::timer::Timer;
@@ -100,6 +101,20 @@ unsafe impl Device for Cpu {
 
     fn host_kernels(&self) -> Option<&dyn HostKernels> {
         Some(self)
+    }
+
+    fn planner(&self) -> Option<&dyn Planner> {
+        Some(self)
+    }
+}
+
+impl Planner for Cpu {
+    fn can_plan(&self, _step: &Step) -> bool {
+        true
+    }
+
+    fn plan(&self, steps: &[Step]) -> Result<Box<dyn Plan>> {
+        Ok(Box::new(HostPlan::new(steps)))
     }
 }
 

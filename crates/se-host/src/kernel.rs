@@ -14,7 +14,7 @@ use crate::fork::{self, FORK_NS};
 use crate::scheduler::Scheduler;
 
 pub struct Kernel {
-    function: HostFunction,
+    pub function: HostFunction,
     /// The bits of an `f32`: about how long a group took lately. It starts high, because forking a
     /// cheap grid once costs little, and not forking a dear one may cost a lot.
     group_ns: AtomicU32,
@@ -41,7 +41,10 @@ impl Kernel {
         // SAFETY: the caller's promise. The ranges given to this are disjoint and within the grid.
         let run = |groups| unsafe { self.function.call_groups(grid, groups, args) };
         let groups = grid.x * grid.y * grid.z;
-        if groups == 1 || scheduler.threads == 1 {
+        if groups == 1 {
+            // SAFETY: the caller's promise.
+            unsafe { self.function.call_once(args) }
+        } else if scheduler.threads == 1 {
             run(0..groups)
         } else {
             self.spread(scheduler, groups, number, &run)

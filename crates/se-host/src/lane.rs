@@ -167,16 +167,22 @@ impl Lane {
                 match *record {
                     Op::Launch { kernel, ref grid, arg_count } => {
                         if !self.timeline.failed_by(number) {
-                            let args = std::slice::from_raw_parts(
-                                Op::launch_args(record),
-                                arg_count as usize,
-                            );
+                            let args =
+                                std::slice::from_raw_parts(Op::tail(record), arg_count as usize);
                             // The core keeps the kernel and its arguments valid until it is complete.
                             if let Err(error) =
                                 (*kernel).launch(&self.scheduler, grid, args, number)
                             {
                                 self.timeline.fail(number, &error);
                             }
+                        }
+                    }
+                    Op::Replay { plan, cells } => {
+                        let table = std::slice::from_raw_parts(Op::tail(record), cells);
+                        if !self.timeline.failed_by(number)
+                            && let Err(error) = (*plan).replay(&self.scheduler, table, number)
+                        {
+                            self.timeline.fail(number, &error);
                         }
                     }
                     Op::Callback(_) => {
@@ -226,7 +232,7 @@ impl Lane {
                 Op::Fill(fill) => copy::fill(&self.scheduler, fill),
                 Op::StartTimer(timer) => return timer.start().map(Stop::Blocked),
                 Op::StopTimer(timer) => timer.stop(),
-                Op::Marker | Op::Launch { .. } | Op::Callback(_) => {}
+                Op::Marker | Op::Launch { .. } | Op::Replay { .. } | Op::Callback(_) => {}
             }
         }
         None

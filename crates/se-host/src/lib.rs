@@ -19,6 +19,7 @@ mod lane;
 mod memory;
 mod module;
 mod op;
+mod plan;
 mod queue;
 mod ring;
 mod scheduler;

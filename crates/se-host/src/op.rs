@@ -8,6 +8,7 @@ use se_core::{Argument, ArgumentValue, Dim3};
 
 use crate::copy::Rectangle;
 use crate::kernel::Kernel;
+use crate::plan::HostPlan;
 use crate::ring::Writer;
 use crate::timer::Timer;
 
@@ -17,6 +18,11 @@ pub enum Op {
         kernel: *const Kernel,
         grid: Dim3,
         arg_count: u32,
+    },
+    /// The cells of its table follow it in the record.
+    Replay {
+        plan: *const HostPlan,
+        cells: usize,
     },
     Copy {
         src: usize,
@@ -43,6 +49,13 @@ pub struct Wait {
 
 /// Another stream that this one has waited for, at an address that does not change.
 pub type Peer = Arc<Arc<dyn Progress>>;
+
+/// The alignment for a scalar of a kernel that assumes `declared`. A C kernel also reads a struct at
+/// its natural alignment, which is unknown here, but divides its size and is at most 64.
+#[inline]
+pub fn scalar_alignment(bytes: usize, declared: usize) -> usize {
+    declared.max(1 << (bytes | 64).trailing_zeros())
+}
 
 impl Op {
     /// # Safety
@@ -72,9 +85,7 @@ impl Op {
         args: &[Argument<'_>],
         alignment: usize,
     ) {
-        // A C kernel reads a struct at its natural alignment, which is unknown here, but divides its
-        // size and is at most 64.
-        let align = |scalar: &[u8]| alignment.max(1 << (scalar.len() | 64).trailing_zeros());
+        let align = |scalar: &[u8]| scalar_alignment(scalar.len(), alignment);
         let fixed = size_of::<Self>() + args.len() * size_of::<KernelArg>();
         let scalars = args.iter().map(|arg| match arg.value() {
             ArgumentValue::Scalar(bytes) => bytes.len() + align(bytes),
@@ -88,7 +99,7 @@ impl Op {
                     grid: *grid,
                     arg_count: args.len() as u32,
                 });
-                let (list, mut end) = (Self::launch_args(record.cast()), record.add(fixed));
+                let (list, mut end) = (Self::tail::<KernelArg>(record.cast()), record.add(fixed));
                 for (index, arg) in args.iter().enumerate() {
                     list.add(index).write(match arg.value() {
                         ArgumentValue::Memory(range) => range.into(),
@@ -105,9 +116,25 @@ impl Op {
         }
     }
 
-    /// Where the arguments of the launch at `record` are.
+    /// # Safety
+    ///
+    /// As for [`Writer::push`].
+    pub unsafe fn push_replay(writer: &mut Writer, plan: *const HostPlan, table: &[u64]) {
+        let bytes = size_of::<Self>() + size_of_val(table);
+        // SAFETY: both parts are word-aligned, and exactly their size is written.
+        unsafe {
+            writer.push(bytes, |record| {
+                record.cast::<Self>().write(Self::Replay { plan, cells: table.len() });
+                Self::tail::<u64>(record.cast())
+                    .copy_from_nonoverlapping(table.as_ptr(), table.len());
+                bytes
+            });
+        }
+    }
+
+    /// What follows the `Op` at `record`.
     #[inline]
-    pub fn launch_args(record: *mut Self) -> *mut KernelArg {
+    pub fn tail<T>(record: *mut Self) -> *mut T {
         record.wrapping_add(1).cast()
     }
 }

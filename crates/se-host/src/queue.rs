@@ -67,6 +67,14 @@ impl Queue for HostQueue {
                 self.lane.publish();
                 return Ok(());
             }
+            Command::Replay(plan, table) => {
+                // SAFETY: as above. The plan is this device's too.
+                unsafe {
+                    Op::push_replay(&mut self.writer, std::ptr::from_ref(plan).cast(), table)
+                };
+                self.lane.publish();
+                return Ok(());
+            }
             Command::Copy(copy) if copy.rows == 1 => {
                 Op::Copy { src: copy.src, dst: copy.dst, bytes: copy.width }
             }

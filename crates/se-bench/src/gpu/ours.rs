@@ -60,10 +60,19 @@ impl Runtime for Stream {
         // SAFETY: the caller's promise.
         Ok(unsafe {
             match (kernel, inputs) {
-                (Kernel::Typed1(kernel), []) => Stream::launch(self, kernel, grid, (out,)),
-                (Kernel::Typed3(kernel), [a, b]) => Stream::launch(self, kernel, grid, (a, b, out)),
+                (Kernel::Typed1(kernel), []) => {
+                    se_platform::Sink::launch(self, kernel, grid, (out,))
+                }
+                (Kernel::Typed3(kernel), [a, b]) => {
+                    se_platform::Sink::launch(self, kernel, grid, (a, b, out))
+                }
                 (Kernel::Typed12(kernel), [a, b, c, d, e, f, g, h, i, j, k]) => {
-                    Stream::launch(self, kernel, grid, (a, b, c, d, e, f, g, h, i, j, k, out))
+                    se_platform::Sink::launch(
+                        self,
+                        kernel,
+                        grid,
+                        (a, b, c, d, e, f, g, h, i, j, k, out),
+                    )
                 }
                 (Kernel::Dynamic(kernel), _) => {
                     let mut args = Args::new();

@@ -1,6 +1,9 @@
 //! The tests, one file to a topic.
 
+mod bindings;
 mod callbacks;
+mod command_buffers;
+mod control_flow;
 mod copies;
 mod events;
 mod executors;
@@ -60,6 +63,9 @@ pub(crate) const TOPICS: &[(&str, Pace, &[Case])] = &[
     ("infeed", Pace::Together, infeed::CASES),
     ("outfeed", Pace::Together, outfeed::CASES),
     ("large_feeds", Pace::OnRequest, large_feeds::CASES),
+    ("command_buffers", Pace::Together, command_buffers::CASES),
+    ("bindings", Pace::Together, bindings::CASES),
+    ("control_flow", Pace::Together, control_flow::CASES),
     ("timers", Pace::Alone, timers::CASES),
     ("random", Pace::Unbounded, random::CASES),
 ];

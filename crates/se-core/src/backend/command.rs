@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Callback, Device, Function, Stamp, Stopwatch};
-use crate::{Argument, Dim3};
+use super::{Callback, Device, Function, Plan, Stamp, Stopwatch};
+use crate::{Argument, Dim3, LaunchDims};
 
 /// One checked unit of work. No size in it is zero.
 pub enum Command<'a> {
@@ -14,6 +14,9 @@ pub enum Command<'a> {
     Copy(&'a Transfer<'a>),
     /// Repeats a pattern over device memory.
     Fill(Fill),
+    /// Runs a plan of this device with a table, which is borrowed only for the call that submits it.
+    /// Only devices with a `planner` get it.
+    Replay(&'a dyn Plan, &'a [u64]),
     /// Holds later work until a point of another stream, which may be another back end's.
     Wait(&'a Stamp, WaitKind),
     /// Runs user code, and holds later work until it ends.
@@ -33,6 +36,7 @@ impl fmt::Debug for Command<'_> {
             Self::Copy(transfer) => transfer.fmt(f),
             Self::Fill(fill) => fill.fmt(f),
             Self::Wait(stamp, kind) => write!(f, "Wait({stamp:?}, {kind:?})"),
+            Self::Replay(_, table) => write!(f, "Replay({table:x?})"),
             Self::Callback(_) => f.write_str("Callback"),
             Self::StartTimer(_) => f.write_str("StartTimer"),
             Self::StopTimer(_) => f.write_str("StopTimer"),
@@ -75,6 +79,20 @@ pub struct Launch<'a> {
     pub alignment: usize,
     /// The arguments. Scalars are borrowed only for the call that submits them.
     pub args: &'a [Argument<'a>],
+}
+
+impl<'a> Launch<'a> {
+    #[inline]
+    pub(crate) fn new(
+        function: &'a dyn Function,
+        dims: &LaunchDims,
+        shared_bytes: usize,
+        alignment: usize,
+        args: &'a [Argument<'a>],
+    ) -> Self {
+        let LaunchDims { grid, block, cluster, .. } = *dims;
+        Self { function, grid, block, cluster, shared_bytes, alignment, args }
+    }
 }
 
 impl fmt::Debug for Launch<'_> {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Function, Image, LoadedModule, NewStream, Stopwatch, Timeline};
+use super::{Function, Image, LoadedModule, NewStream, Planner, Stopwatch, Timeline};
 use crate::host::HostFunction;
 use crate::{DeviceAddress, DeviceDescription, ExecutorOptions, MemoryInfo, Result};
 
@@ -99,6 +99,11 @@ pub unsafe trait Device: Any + Send + Sync {
 
     /// Present if the device runs closures and function pointers as kernels.
     fn host_kernels(&self) -> Option<&dyn HostKernels> {
+        None
+    }
+
+    /// Present if the device can replay recorded commands by itself.
+    fn planner(&self) -> Option<&dyn Planner> {
         None
     }
 

@@ -11,6 +11,7 @@ mod code;
 mod command;
 mod device;
 mod queue;
+mod step;
 
 pub use code::{Function, Image, KernelOptions, LoadedModule};
 pub use command::{Command, CopyKind, Fill, Launch, Transfer, WaitKind};
@@ -18,8 +19,11 @@ pub use device::{Backend, Device, HostKernels, MemoryKind, Native, Owner, Peers,
 #[doc(hidden)]
 pub use inventory;
 pub use queue::{Interop, NewStream, Progress, Queue, Stopwatch};
+pub use step::{LaunchStep, Operand, Place, Plan, Planner, Step};
 
 pub use crate::callback::{Callback, in_user_work, spawn_blocking};
+pub use crate::command_buffer::dependencies::dependencies;
+pub use crate::command_buffer::drive::HostStep;
 pub use crate::platform::Registration;
 pub use crate::track::stamp::Stamp;
 #[doc(hidden)]

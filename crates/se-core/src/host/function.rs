@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::float_mode::call_flushing;
 use super::{CallFrame, KernelArg, KernelFn};
 use crate::backend::{KernelOptions, Owner};
-use crate::callback::{guarded, work_failed};
-use crate::{Dim3, Result};
+use crate::callback::{as_user_work, guarded, work_failed};
+use crate::{Dim3, Error, Result};
 
 /// A range of a grid's groups, in the order of their indices: x varies fastest.
 pub(super) struct Groups<'a> {
@@ -146,8 +146,27 @@ impl HostFunction {
     /// As for [`call`](Self::call).
     #[inline]
     pub unsafe fn call_once(&self, args: &[KernelArg]) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.call_groups(&Dim3::ONE, 0..1, args) }
+        const FIRST: Dim3 = Dim3::new(0, 0, 0);
+        let Body::Foreign { entry, .. } = self.body else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.call_groups(&Dim3::ONE, 0..1, args) };
+        };
+        let frame = CallFrame {
+            groups: &Dim3::ONE,
+            id: &FIRST,
+            arg_count: args.len(),
+            args: args.as_ptr(),
+        };
+        // SAFETY: the caller's promise. A C function cannot unwind.
+        let status = as_user_work(|| unsafe {
+            if self.flush_denormals { call_flushing(entry, &frame) } else { entry(&frame) }
+        });
+        if status.is_null() { Ok(()) } else { Err(self.failure(FIRST, returned_error())) }
+    }
+
+    #[cold]
+    fn failure(&self, group: Dim3, cause: anyhow::Error) -> Error {
+        work_failed(format_args!("kernel `{}` failed in group {group}", self.name), cause)
     }
 
     /// Calls it on this thread for each group of `grid`, and stops at the first that fails.
@@ -194,15 +213,15 @@ impl HostFunction {
                 }
                 Body::Foreign { entry, .. } => groups.try_for_each(|_, _| check(entry(&frame))),
             }
-            .map_err(|()| anyhow::anyhow!("it returned an error"))
+            .map_err(|()| returned_error())
         });
-        outcome.map_err(|error| {
-            work_failed(
-                format_args!("kernel `{}` failed in group {}", self.name, current.get()),
-                error,
-            )
-        })
+        outcome.map_err(|error| self.failure(current.get(), error))
     }
+}
+
+#[cold]
+fn returned_error() -> anyhow::Error {
+    anyhow::anyhow!("it returned an error")
 }
 
 impl fmt::Debug for HostFunction {

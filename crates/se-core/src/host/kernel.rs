@@ -14,10 +14,9 @@ use super::function::{Closure, Groups};
 use super::parts::Division;
 use super::{HostFunction, KernelArg};
 use crate::kernel::signature::for_each_tuple;
-use crate::memory::view::Span;
 use crate::{
-    ArgTuple, Argument, ArgumentValue, DeviceAddress, Dim3, Element, Executor, Group, In, Kernel,
-    KernelSpec, Param, Result, Signature,
+    ArgTuple, Argument, ArgumentValue, Dim3, Element, Executor, Group, In, Kernel, KernelSpec,
+    Param, Result, Signature,
 };
 
 /// A [`Param`] that a Rust kernel can have: a scalar, [`In`], [`Chunks`](crate::Chunks),
@@ -184,7 +183,7 @@ where
 }
 
 /// A kernel written as a safe Rust closure, for the host. Launch it with
-/// [`Stream::run`](crate::Stream::run).
+/// [`run`](crate::Sink::run).
 ///
 /// The closure is called once for each group, on any number of threads. It gets scalars by value,
 /// whole inputs as slices, and its own part of each output. A panic in it fails the stream.
@@ -245,10 +244,9 @@ impl<S: HostSignature> HostKernel<S> {
     pub fn call<'a>(&self, grid: impl Into<Dim3>, args: impl ArgTuple<'a, S>) -> Result<()> {
         let grid = grid.into();
         S::with_host_arguments(&args.hold(), grid, |args| {
-            for (usage, access) in args.iter().filter_map(Argument::used) {
-                self.kernel.executor().check_owns(Some(usage), "an argument")?;
-                Span { usage: Some(usage), ..Span::untracked(DeviceAddress::NULL) }
-                    .wait_for(access)?;
+            for arg in args {
+                self.kernel.executor().check_owns(arg.usage(), "an argument")?;
+                arg.span().map_or(Ok(()), |(span, access)| span.wait_for(access))?;
             }
             let raw = args.iter().map(|arg| match arg.value() {
                 ArgumentValue::Memory(range) => range.into(),

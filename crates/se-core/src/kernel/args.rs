@@ -4,9 +4,10 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
+use crate::command_buffer::slot::ScalarPlaceholder;
 use crate::memory::view::Span;
 use crate::track::usage::{Access, Usage};
-use crate::{DeviceAddress, Element, View, ViewMut};
+use crate::{DeviceAddress, Element, ScalarSlot, View, ViewMut};
 
 const INLINE_BYTES: usize = 24;
 
@@ -16,8 +17,9 @@ pub struct Argument<'a>(Repr<'a>);
 
 #[derive(Clone, Copy)]
 enum Repr<'a> {
-    Memory { range: DeviceAddress, usage: Option<&'a Usage>, access: Access },
+    Memory(Span<'a>, Access),
     Borrowed(&'a [u8]),
+    Placeholder(&'a ScalarPlaceholder),
     Inline { bytes: [u8; INLINE_BYTES], len: u8 },
 }
 
@@ -33,11 +35,31 @@ pub enum ArgumentValue<'a> {
 impl<'a> Argument<'a> {
     #[inline]
     fn memory(span: Span<'a>, access: Access) -> Self {
-        Self(Repr::Memory {
-            range: DeviceAddress::new(span.address, span.bytes),
-            usage: span.usage,
-            access,
-        })
+        Self(Repr::Memory(span, access))
+    }
+
+    #[inline]
+    pub(crate) fn untracked(range: DeviceAddress, access: Access) -> Self {
+        Self::memory(Span::untracked(range), access)
+    }
+
+    #[inline]
+    pub(crate) fn placeholder(scalar: &'a ScalarPlaceholder) -> Self {
+        Self(Repr::Placeholder(scalar))
+    }
+
+    /// A copy of `value`, if it is small enough.
+    #[inline]
+    fn inline(value: &[u8]) -> Option<Self> {
+        let mut bytes = [0; INLINE_BYTES];
+        bytes.get_mut(..value.len())?.copy_from_slice(value);
+        Some(Self(Repr::Inline { bytes, len: value.len() as u8 }))
+    }
+
+    #[inline]
+    pub(crate) fn small<T: Element>(value: T) -> Self {
+        const { assert!(size_of::<T>() <= INLINE_BYTES, "the scalar has more than 24 bytes") };
+        Self::inline(bytemuck::bytes_of(&value)).expect("the size is checked above")
     }
 
     #[inline]
@@ -59,7 +81,10 @@ impl<'a> Argument<'a> {
     #[inline]
     pub fn value(&self) -> ArgumentValue<'_> {
         match &self.0 {
-            Repr::Memory { range, .. } => ArgumentValue::Memory(*range),
+            Repr::Memory(span, _) => {
+                ArgumentValue::Memory(DeviceAddress::new(span.address, span.bytes))
+            }
+            Repr::Placeholder(scalar) => ArgumentValue::Scalar(&scalar.zeros),
             Repr::Borrowed(bytes) => ArgumentValue::Scalar(bytes),
             Repr::Inline { bytes, len } => {
                 ArgumentValue::Scalar(&bytes[..usize::from(*len).min(INLINE_BYTES)])
@@ -70,8 +95,31 @@ impl<'a> Argument<'a> {
     /// The range, unless this is a scalar.
     #[inline]
     pub fn address(&self) -> Option<DeviceAddress> {
+        self.span().map(|(span, _)| DeviceAddress::new(span.address, span.bytes))
+    }
+
+    #[inline]
+    pub(crate) fn span(&self) -> Option<(Span<'a>, Access)> {
         match self.0 {
-            Repr::Memory { range, .. } => Some(range),
+            Repr::Memory(span, access) => Some((span, access)),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn scalar_placeholder(&self) -> Option<&'a ScalarPlaceholder> {
+        match self.0 {
+            Repr::Placeholder(scalar) => Some(scalar),
+            _ => None,
+        }
+    }
+
+    /// The record that says whose it is, if it has one.
+    #[inline]
+    pub(crate) fn usage(&self) -> Option<&'a Usage> {
+        match self.0 {
+            Repr::Memory(span, _) => span.usage,
+            Repr::Placeholder(scalar) => Some(&scalar.usage),
             _ => None,
         }
     }
@@ -87,10 +135,7 @@ impl<'a> Argument<'a> {
 
     #[inline]
     pub(crate) fn used(&self) -> Option<(&'a Usage, Access)> {
-        match self.0 {
-            Repr::Memory { usage, access, .. } => Some((usage?, access)),
-            _ => None,
-        }
+        self.span().and_then(|(span, access)| span.used(access))
     }
 }
 
@@ -170,10 +215,8 @@ impl<'a> Args<'a> {
     /// Adds a value given as its bytes.
     #[inline]
     pub fn scalar_bytes(&mut self, value: &[u8]) -> &mut Self {
-        let mut bytes = [0; INLINE_BYTES];
-        if let Some(inline) = bytes.get_mut(..value.len()) {
-            inline.copy_from_slice(value);
-            return self.push(Argument(Repr::Inline { bytes, len: value.len() as u8 }));
+        if let Some(inline) = Argument::inline(value) {
+            return self.push(inline);
         }
         let copy = value.to_vec();
         // SAFETY: the heap block lives, unchanged, as long as `self`; and `as_slice` hands out arguments
@@ -181,6 +224,11 @@ impl<'a> Args<'a> {
         let stored = unsafe { std::slice::from_raw_parts(copy.as_ptr(), copy.len()) };
         self.large.push(copy);
         self.push(Argument::scalar(stored))
+    }
+
+    /// Adds a scalar that each submission binds, for a launch that is recorded.
+    pub fn scalar_slot<T: Element>(&mut self, slot: &'a ScalarSlot<T>) -> &mut Self {
+        self.push(Argument::placeholder(&slot.0))
     }
 
     /// Adds an argument as it is.

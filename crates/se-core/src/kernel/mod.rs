@@ -8,7 +8,6 @@ pub(crate) mod spec;
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -17,7 +16,9 @@ use self::spec::{Entry, Packing};
 use crate::backend::Function;
 use crate::module::Loaded;
 use crate::track::usage::Usage;
-use crate::{Dim3, Error, Executor, KernelSpec, Module, Result, Signature, ensure, error};
+use crate::{
+    Args, Argument, Dim3, Error, Executor, KernelSpec, Module, Result, Signature, ensure, error,
+};
 
 const MAX_ALIGNMENT: usize = 4096;
 
@@ -65,7 +66,7 @@ pub struct Kernel(Arc<Inner>);
 
 struct Inner {
     usage: Usage,
-    code: ManuallyDrop<Code>,
+    code: Arc<Code>,
     executor: Executor,
     name: String,
     arity: usize,
@@ -78,8 +79,8 @@ struct Inner {
 }
 
 /// What unfinished launches need. The function is dropped before its module.
-struct Code {
-    function: Box<dyn Function>,
+pub(crate) struct Code {
+    pub function: Box<dyn Function>,
     _module: Option<Arc<Loaded>>,
 }
 
@@ -150,7 +151,7 @@ impl Executor {
         );
         Ok(Kernel(Arc::new(Inner {
             usage: Usage::new(self.0.id),
-            code: ManuallyDrop::new(code),
+            code: Arc::new(code),
             executor: self.clone(),
             name: name.clone(),
             shared_bytes: spec.shared_bytes,
@@ -236,6 +237,17 @@ impl Kernel {
         self.0.packing.as_deref()
     }
 
+    /// Turns a launch's arguments into those that the code takes, if it has a packing function.
+    pub(crate) fn pack<'a>(&self, args: &[Argument<'a>], packed: &mut Args<'a>) -> Result<()> {
+        self.packing()
+            .map_or(Ok(()), |pack| pack(args, packed))
+            .map_err(|error| self.refuse(&error))
+    }
+
+    pub(crate) fn code(&self) -> &Arc<Code> {
+        &self.0.code
+    }
+
     pub(crate) fn refuse(&self, error: &Error) -> Error {
         error.context(format_args!("kernel `{}`", self.name()))
     }
@@ -243,9 +255,7 @@ impl Kernel {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        // SAFETY: the field is not used again.
-        let code = unsafe { ManuallyDrop::take(&mut self.code) };
-        self.executor.0.reclaimer.retire(self.usage.pending(), Box::new(code));
+        self.executor.0.reclaimer.retire(self.usage.pending(), Box::new(self.code.clone()));
     }
 }
 

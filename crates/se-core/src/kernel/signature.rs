@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use crate::memory::view::Span;
-use crate::{Argument, DeviceAddress, Element, View, ViewMut};
+use crate::{Argument, DeviceAddress, Element, ScalarSlot, View, ViewMut};
 
 /// A parameter that points at `T`s which the kernel only reads. It takes `&buffer` or a [`View`].
 #[derive(Debug)]
@@ -48,19 +48,35 @@ pub trait Arg<'a, P: Param> {
 
 impl<T: Element> sealed::Param for T {}
 impl<T: Element> Param for T {
-    type Held<'a> = T;
+    type Held<'a> = Scalar<'a, T>;
     const BYTES: usize = size_of::<T>();
 
     #[inline]
-    fn argument(held: &T) -> Argument<'_> {
-        Argument::scalar(bytemuck::bytes_of(held))
+    fn argument<'a>(held: &'a Scalar<'_, T>) -> Argument<'a> {
+        match held {
+            Scalar::Value(value) => Argument::scalar(bytemuck::bytes_of(value)),
+            Scalar::Slot(slot) => Argument::placeholder(&slot.0),
+        }
     }
 }
 
-impl<T: Element> Arg<'_, T> for T {
+/// What is passed for a parameter by value.
+#[derive(Debug)]
+pub enum Scalar<'a, T> {
+    Value(T),
+    Slot(&'a ScalarSlot<T>),
+}
+
+impl<'a, T: Element> Arg<'a, T> for T {
     #[inline]
-    fn hold(self) -> T {
-        self
+    fn hold(self) -> Scalar<'a, T> {
+        Scalar::Value(self)
+    }
+}
+
+impl<'a, T: Element> Arg<'a, T> for &'a ScalarSlot<T> {
+    fn hold(self) -> Scalar<'a, T> {
+        Scalar::Slot(self)
     }
 }
 

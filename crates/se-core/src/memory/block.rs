@@ -54,8 +54,9 @@ impl Allocation {
         Self { block: ManuallyDrop::new(block), executor: executor.clone() }
     }
 
-    pub fn with_source(executor: &Executor, source: Source) -> Self {
-        Self::new(executor, Box::new(Block { usage: Usage::new(executor.0.id), source }))
+    /// `owner` is the ID of the executor, or of one of its recordings.
+    pub fn with_source(owner: u64, executor: &Executor, source: Source) -> Self {
+        Self::new(executor, Box::new(Block { usage: Usage::new(owner), source }))
     }
 
     #[inline]
@@ -74,9 +75,9 @@ impl Allocation {
 
     /// Makes this a part of the memory that it holds, and returns another part with the same history.
     pub fn share(&mut self) -> Self {
-        let executor = self.executor.clone();
+        let (owner, executor) = (self.usage().executor, self.executor.clone());
         let part_of = |whole: Arc<Whole>, history: &Usage| {
-            let part = Self::with_source(&executor, Source::Part(whole));
+            let part = Self::with_source(owner, &executor, Source::Part(whole));
             part.usage().inherit(history);
             part
         };
@@ -84,7 +85,7 @@ impl Allocation {
         if let Source::Part(whole) = &self.block.source {
             return part_of(whole.clone(), self.usage());
         }
-        let nothing = Self::with_source(&executor, Source::Foreign { _owner: None });
+        let nothing = Self::with_source(owner, &executor, Source::Foreign { _owner: None });
         let whole = Arc::new(Mutex::new(std::mem::replace(self, nothing)));
         let [first, second] = [(); 2].map(|()| part_of(whole.clone(), whole.lock().usage()));
         *self = first;

@@ -8,7 +8,7 @@ use super::block::{Allocation, Source};
 use super::size_in_bytes;
 use super::view::{Span, check_cast, checked_range};
 use crate::backend::Owner;
-use crate::track::usage::{Access, Waits};
+use crate::track::usage::{Access, Usage, Waits};
 use crate::{DeviceAddress, Element, Executor, OnDevice, OnHost, Result, Space, View, ViewMut};
 
 /// An array in device memory. Streams order their uses of it by themselves.
@@ -79,8 +79,26 @@ impl<T: Element, S: Space> Buffer<T, S> {
         range: DeviceAddress,
         owner: Option<Owner>,
     ) -> Self {
-        let allocation = Allocation::with_source(executor, Source::Foreign { _owner: owner });
+        // SAFETY: the caller's promise.
+        unsafe { Self::owned_by(executor.0.id, executor, range, owner) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`foreign`](Self::foreign), unless `id` is a recording's.
+    pub(crate) unsafe fn owned_by(
+        id: u64,
+        executor: &Executor,
+        range: DeviceAddress,
+        owner: Option<Owner>,
+    ) -> Self {
+        let allocation = Allocation::with_source(id, executor, Source::Foreign { _owner: owner });
         Self { address: range.start, bytes: range.bytes, allocation, marker: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn usage(&self) -> &Usage {
+        self.allocation.usage()
     }
 
     /// The number of elements.
@@ -113,8 +131,14 @@ impl<T: Element, S: Space> Buffer<T, S> {
     /// All of it, to read.
     #[inline]
     pub fn view(&self) -> View<'_, T, S> {
-        let usage = Some(self.allocation.usage());
-        View::from_span(Span { address: self.address, bytes: self.bytes, usage, whole: true })
+        let Self { address, bytes, .. } = *self;
+        View::from_span(Span {
+            address,
+            bytes,
+            usage: Some(self.usage()),
+            whole: true,
+            alignment: 1,
+        })
     }
 
     /// All of it, to write.
@@ -171,6 +195,7 @@ impl<T: Element, S: Space> Buffer<T, S> {
 impl<T: Element> HostBuffer<T> {
     /// The elements, once copies into the buffer have finished.
     pub fn as_slice(&self) -> Result<&[T]> {
+        self.executor().check_owns(Some(self.usage()), "the buffer")?;
         self.view().span.wait_for(Access::Read)?;
         // SAFETY: host memory, initialised. No write is in flight, and `&self` keeps out new ones.
         Ok(unsafe { std::slice::from_raw_parts(self.address().as_ptr(), self.len()) })
@@ -178,6 +203,7 @@ impl<T: Element> HostBuffer<T> {
 
     /// The elements, once copies into and out of the buffer have finished.
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
+        self.executor().check_owns(Some(self.usage()), "the buffer")?;
         self.view().span.wait_for(Access::Write)?;
         // SAFETY: host memory, initialised. No copy is in flight, and `&mut self` keeps out new ones.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.address().as_ptr(), self.len()) })

@@ -16,11 +16,13 @@ pub(crate) struct Span<'a> {
     pub usage: Option<&'a Usage>,
     /// Whether the range is all that the record covers.
     pub whole: bool,
+    /// That of its elements, which a recording cannot tell from a placeholder's address.
+    pub alignment: u8,
 }
 
 impl<'a> Span<'a> {
     pub fn untracked(range: DeviceAddress) -> Self {
-        Self { address: range.start, bytes: range.bytes, usage: None, whole: false }
+        Self { address: range.start, bytes: range.bytes, usage: None, whole: false, alignment: 1 }
     }
 
     /// The access of a fill, upload or copy that writes every byte of this range.
@@ -103,7 +105,7 @@ pub struct View<'a, T, S = OnDevice> {
 impl<'a, T: Element, S: Space> View<'a, T, S> {
     #[inline]
     pub(crate) fn from_span(span: Span<'a>) -> Self {
-        Self { span, marker: PhantomData }
+        Self { span: Span { alignment: align_of::<T>() as u8, ..span }, marker: PhantomData }
     }
 
     /// The number of elements.
@@ -127,10 +129,10 @@ impl<'a, T: Element, S: Space> View<'a, T, S> {
     #[inline]
     pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         let range = checked_range(range, self.len())?;
-        let Span { address, bytes: all, usage, whole } = self.span;
+        let Span { address, bytes: all, whole, .. } = self.span;
         let (address, bytes) =
             (address + range.start * size_of::<T>(), range.len() * size_of::<T>());
-        Ok(Self::from_span(Span { address, bytes, usage, whole: whole && bytes == all }))
+        Ok(Self::from_span(Span { address, bytes, whole: whole && bytes == all, ..self.span }))
     }
 
     /// The same bytes as another type. It fails unless they are whole, aligned `U`s.

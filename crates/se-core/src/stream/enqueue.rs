@@ -122,6 +122,27 @@ impl Channel {
         Ok(number)
     }
 
+    /// Enqueues a valid command after the work that conflicts with its uses, and gives its number.
+    #[inline]
+    pub fn enqueue<'a>(&self, uses: impl Uses<'a>, command: Command<'_>) -> Result<u64> {
+        self.timeline.status()?;
+        self.push(uses, command, true)
+    }
+
+    /// Like [`enqueue`](Self::enqueue), without waiting for room or looking for a failure, so that it
+    /// runs no user code.
+    #[inline]
+    pub fn enqueue_now<'a>(&self, uses: impl Uses<'a>, command: Command<'_>) -> Result<u64> {
+        self.push(uses, command, false)
+    }
+
+    /// What [`enqueue`](Self::enqueue) does before [`enqueue_now`](Self::enqueue_now) would.
+    #[inline]
+    pub fn wait_for_room(&self) -> Result<()> {
+        self.timeline.status()?;
+        self.lock_with_room().map(drop)
+    }
+
     /// Records uses by work that the back end was given behind our back. It cannot be refused.
     pub fn append<'a>(&self, uses: impl Uses<'a>) -> u64 {
         self.push(uses, Command::Marker, false).expect("back ends never refuse waits and markers")
@@ -166,16 +187,8 @@ impl Producer {
 }
 
 impl Stream {
-    /// Enqueues a valid command after the work that conflicts with its uses, and gives its number.
     #[inline]
     pub(crate) fn enqueue<'a>(&self, uses: impl Uses<'a>, command: Command<'_>) -> Result<u64> {
-        self.timeline().status()?;
-        self.channel().push(uses, command, true)
-    }
-
-    /// Like [`enqueue`](Self::enqueue), without waiting for room.
-    pub(crate) fn enqueue_now<'a>(&self, uses: impl Uses<'a>, command: Command<'_>) -> Result<u64> {
-        self.timeline().status()?;
-        self.channel().push(uses, command, false)
+        self.channel().enqueue(uses, command)
     }
 }

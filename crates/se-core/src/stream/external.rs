@@ -144,8 +144,9 @@ impl Stream {
         let failed = Timeline::new("external");
         failed.fail(1, error);
         failed.complete(1);
-        // Only a stream that has already failed refuses this.
+        // Back ends never refuse a wait.
         let _ = self
+            .channel()
             .enqueue_now([], Command::Wait(&Stamp::new(Arc::new(failed), 1), WaitKind::Explicit));
     }
 }

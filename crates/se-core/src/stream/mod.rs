@@ -1,25 +1,24 @@
 //! Streams: ordered, asynchronous queues of work.
 
-pub(crate) mod copy;
 mod deferred;
-mod enqueue;
+pub(crate) mod enqueue;
 pub(crate) mod external;
-mod fill;
-mod launch;
 pub(crate) mod roster;
 pub(crate) mod spare;
 mod transfer;
 
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
 use self::enqueue::Channel;
 use self::spare::{Home, Spares};
 use crate::backend::{Callback, Command, Stamp, Timeline, WaitKind};
+use crate::sink::Target;
 use crate::track::stamp::{conclude, finish};
 use crate::track::usage::Access;
-use crate::{Element, Event, Executor, Result, Space, View, ensure};
+use crate::{Element, Event, Executor, Result, Sink, Space, View, ensure};
 
 /// How urgent a stream's work is. It is a hint, clamped to the device's range.
 ///
@@ -49,7 +48,8 @@ pub enum Priority {
 pub struct StreamId(u64);
 
 /// A queue of work that runs in order, asynchronously. Clones are the same stream, and any number of
-/// threads may enqueue on it.
+/// threads may enqueue on it. Launches, copies and fills are methods of the [`Sink`] that it
+/// dereferences to.
 ///
 /// An invalid call is refused at once and leaves the stream healthy. Work that fails later fails the
 /// stream for good: what follows is skipped, and new work is refused with the first error. The queue
@@ -67,8 +67,7 @@ pub struct StreamId(u64);
 pub struct Stream(Arc<Inner>);
 
 struct Inner {
-    channel: ManuallyDrop<Channel>,
-    executor: Executor,
+    sink: Sink,
     home: Home,
     sub_streams: Spares,
 }
@@ -93,24 +92,20 @@ impl Executor {
 
 impl Stream {
     fn new(executor: &Executor, channel: Channel, home: Home) -> Self {
-        let (channel, executor) = (ManuallyDrop::new(channel), executor.clone());
-        Self(Arc::new(Inner { channel, executor, home, sub_streams: Spares::default() }))
+        let target = Target::Stream(ManuallyDrop::new(channel));
+        let sink = Sink { owner: executor.0.id, executor: executor.clone(), target };
+        Self(Arc::new(Inner { sink, home, sub_streams: Spares::default() }))
     }
 
     #[inline]
-    fn channel(&self) -> &Channel {
-        &self.0.channel
+    pub(crate) fn channel(&self) -> &Channel {
+        let Target::Stream(channel) = &self.target else { unreachable!("it was made with one") };
+        channel
     }
 
     #[inline]
-    fn timeline(&self) -> &Timeline {
+    pub(crate) fn timeline(&self) -> &Timeline {
         &self.channel().timeline
-    }
-
-    /// The executor that it belongs to.
-    #[inline]
-    pub fn executor(&self) -> &Executor {
-        &self.0.executor
     }
 
     /// Its identity.
@@ -212,17 +207,27 @@ impl Stream {
 
 impl Drop for Inner {
     fn drop(&mut self) {
+        let Target::Stream(channel) = &mut self.sink.target else { return };
         // SAFETY: the field is not used again.
-        let channel = unsafe { ManuallyDrop::take(&mut self.channel) };
+        let channel = unsafe { ManuallyDrop::take(channel) };
         match &self.home {
             Home::None => {}
-            Home::Executor => self.executor.0.spares.give_back(channel),
+            Home::Executor => self.sink.executor.0.spares.give_back(channel),
             Home::Parent(parent) => {
                 if let Some(parent) = parent.upgrade() {
                     parent.sub_streams.give_back(channel);
                 }
             }
         }
+    }
+}
+
+impl Deref for Stream {
+    type Target = Sink;
+
+    #[inline]
+    fn deref(&self) -> &Sink {
+        &self.0.sink
     }
 }
 
@@ -236,6 +241,6 @@ impl Eq for Stream {}
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Stream(`{}` on {})", self.name(), self.executor())
+        self.0.sink.fmt(f)
     }
 }

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::copy::check_lengths;
 use crate::backend::{Command, CopyKind, Stamp, Transfer, in_user_work};
 use crate::memory::view::Span;
+use crate::sink::copy::check_lengths;
 use crate::track::stamp::finish;
 use crate::track::usage::{Access, Waits};
 use crate::{

@@ -42,7 +42,7 @@ impl Access {
         matches!(self, Self::Read | Self::Write)
     }
 
-    fn writes(self) -> bool {
+    pub fn writes(self) -> bool {
         !matches!(self, Self::Keep | Self::Read)
     }
 }
@@ -77,7 +77,7 @@ struct Slot<'a> {
 #[repr(C)]
 pub(crate) struct Usage {
     first: Group,
-    /// The ID of the executor that the object belongs to.
+    /// The ID of the executor that the object belongs to, or of the recording if it is a placeholder.
     pub executor: u64,
     /// The stream of each slot in use, in order.
     streams: Mutex<SmallVec<[Arc<dyn Progress>; 2]>>,

@@ -69,6 +69,7 @@ impl From<Command<'_>> for Op {
             Command::StopTimer(stopwatch) => Work::StopTimer(timer(stopwatch)),
             Command::Wait(stamp, kind) => return Self::Wait(stamp.clone(), kind.passes_failure()),
             Command::Callback(callback) => return Self::Callback(callback),
+            Command::Replay(..) => unreachable!("this device makes no plans"),
             Command::Marker => return Self::Marker,
         })
     }

@@ -1,21 +1,26 @@
-//! Allocating on a stream, and fills.
+//! Allocating in order, and fills.
 
+use super::Target;
 use crate::backend::{Command, CopyKind, Fill, Transfer};
 use crate::memory::view::Span;
-use crate::track::usage::Access;
-use crate::{Buffer, Element, Result, Stream, ViewMut};
+use crate::{Buffer, Element, Result, Sink, ViewMut};
 
-impl Stream {
+impl Sink {
     /// Allocates device memory without initialising it. Unlike the executor's call, this can reuse
-    /// memory that the stream's own unfinished work has freed.
+    /// memory that the stream's own unfinished work has freed. On a recorder it gives scratch memory.
     ///
     /// # Safety
     ///
     /// No element may be read, or lent to a Rust kernel, before it is written.
     #[inline]
     pub unsafe fn uninit<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
-        // SAFETY: the caller's promise.
-        unsafe { Buffer::uninit(self.executor(), len, Some(self.timeline().id)) }
+        match &self.target {
+            // SAFETY: the caller's promise.
+            Target::Stream(channel) => unsafe {
+                Buffer::uninit(self.executor(), len, Some(channel.timeline.id))
+            },
+            Target::Recording(recording) => recording.scratch(len, 1),
+        }
     }
 
     /// Allocates device memory and enqueues zeroing it.
@@ -35,12 +40,15 @@ impl Stream {
     }
 
     fn fill_bytes(&self, dst: Span<'_>, value: &[u8]) -> Result<()> {
-        self.executor().check_owns(dst.usage, "the destination")?;
+        self.check_owns(dst.usage, "the destination")?;
         if dst.bytes == 0 {
-            return self.timeline().status();
+            return self.nothing();
         }
+        // All that is known of a placeholder's address is the alignment of its elements.
+        let is_recorded = matches!(self.target, Target::Recording(_));
+        let address = if is_recorded { dst.alignment.into() } else { dst.address };
         let repeats = |&width: &usize| {
-            (dst.address | value.len()).is_multiple_of(width)
+            (address | value.len()).is_multiple_of(width)
                 && value.chunks(width).all(|part| *part == value[..width])
         };
         let Some(width) = [4, 2, 1].into_iter().find(repeats) else {
@@ -48,24 +56,24 @@ impl Stream {
         };
         let pattern = std::array::from_fn(|index| value[index % width]);
         let fill = Fill { dst: dst.address, bytes: dst.bytes, pattern, width };
-        self.enqueue([dst.used(dst.replacing())], Command::Fill(fill)).map(drop)
+        self.write(None, (dst, dst.replacing()), Command::Fill(fill))
     }
 
     /// Devices repeat at most 32 bits, so upload a run of a wider value and keep doubling it.
     fn fill_wide(&self, dst: Span<'_>, value: &[u8]) -> Result<()> {
         let run = value.repeat(dst.bytes.min(4096).div_ceil(value.len()));
-        let staged = self.executor().host_buffer_from(&run)?;
-        let (mut kind, mut src, mut bytes, mut done) =
-            (CopyKind::ToDevice, staged.address().start, run.len(), 0);
-        while bytes > 0 {
-            let access = dst.replacing_in_steps(done + bytes == dst.bytes);
-            let uses = [staged.view().span.used(Access::Read), dst.used(access)];
-            self.enqueue(
-                uses,
-                Command::Copy(&Transfer::plain(kind, src, dst.address + done, bytes)),
-            )?;
-            done += bytes;
-            (kind, src, bytes) = (CopyKind::OnDevice, dst.address, done.min(dst.bytes - done));
+        let mut staged = self.executor().host_buffer_from(&run)?;
+        if let Target::Recording(recording) = &self.target {
+            staged = recording.constant(staged.into())?;
+        }
+        let (mut kind, mut src, mut done) = (CopyKind::ToDevice, staged.view().span, 0);
+        while src.bytes > 0 {
+            let to = Span { address: dst.address + done, bytes: src.bytes, ..dst };
+            done += src.bytes;
+            let transfer = Transfer::plain(kind, src.address, to.address, src.bytes);
+            let access = dst.replacing_in_steps(done == dst.bytes);
+            self.write(Some(src), (to, access), Command::Copy(&transfer))?;
+            (kind, src) = (CopyKind::OnDevice, Span { bytes: done.min(dst.bytes - done), ..dst });
         }
         Ok(())
     }

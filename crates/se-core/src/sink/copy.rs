@@ -3,7 +3,7 @@
 use crate::backend::{Command, CopyKind, Transfer};
 use crate::memory::view::Span;
 use crate::track::usage::Access;
-use crate::{Element, Executor, OnHost, Result, Stream, View, ViewMut, ensure};
+use crate::{Element, Executor, OnHost, Result, Sink, Stream, View, ViewMut, ensure};
 
 /// The widest pitch that GPU drivers take. Rows further apart are few, and are copied one by one.
 const MAX_PITCH: usize = i32::MAX as usize;
@@ -55,7 +55,7 @@ impl Pitched {
     }
 }
 
-pub(super) fn check_lengths(src: usize, dst: usize) -> Result<()> {
+pub(crate) fn check_lengths(src: usize, dst: usize) -> Result<()> {
     ensure!(
         src == dst,
         InvalidArgument,
@@ -65,43 +65,6 @@ pub(super) fn check_lengths(src: usize, dst: usize) -> Result<()> {
 }
 
 impl Stream {
-    /// Copies within the device. The lengths must be equal, as in every plain copy.
-    pub fn copy<'a, T: Element>(
-        &self,
-        src: impl Into<View<'a, T>>,
-        dst: impl Into<ViewMut<'a, T>>,
-    ) -> Result<()> {
-        self.copy_plain::<T>(
-            CopyKind::OnDevice,
-            self.executor(),
-            src.into().span,
-            dst.into().0.span,
-        )
-    }
-
-    /// Copies from pinned host memory, asynchronously.
-    pub fn copy_to_device<'a, T: Element>(
-        &self,
-        src: impl Into<View<'a, T, OnHost>>,
-        dst: impl Into<ViewMut<'a, T>>,
-    ) -> Result<()> {
-        self.copy_plain::<T>(
-            CopyKind::ToDevice,
-            self.executor(),
-            src.into().span,
-            dst.into().0.span,
-        )
-    }
-
-    /// Copies to pinned host memory, asynchronously.
-    pub fn copy_to_host<'a, T: Element>(
-        &self,
-        src: impl Into<View<'a, T>>,
-        dst: impl Into<ViewMut<'a, T, OnHost>>,
-    ) -> Result<()> {
-        self.copy_plain::<T>(CopyKind::ToHost, self.executor(), src.into().span, dst.into().0.span)
-    }
-
     /// Copies from the memory of `peer`, another executor of this platform. Both buffers are tracked.
     pub fn copy_from_peer<'a, T: Element>(
         &self,
@@ -112,10 +75,39 @@ impl Stream {
         self.executor().peers(peer)?;
         self.copy_plain::<T>(
             CopyKind::FromPeer(peer.device()),
-            peer,
+            Some(peer),
             src.into().span,
             dst.into().0.span,
         )
+    }
+}
+
+impl Sink {
+    /// Copies within the device. The lengths must be equal, as in every plain copy.
+    pub fn copy<'a, T: Element>(
+        &self,
+        src: impl Into<View<'a, T>>,
+        dst: impl Into<ViewMut<'a, T>>,
+    ) -> Result<()> {
+        self.copy_plain::<T>(CopyKind::OnDevice, None, src.into().span, dst.into().0.span)
+    }
+
+    /// Copies from pinned host memory, asynchronously.
+    pub fn copy_to_device<'a, T: Element>(
+        &self,
+        src: impl Into<View<'a, T, OnHost>>,
+        dst: impl Into<ViewMut<'a, T>>,
+    ) -> Result<()> {
+        self.copy_plain::<T>(CopyKind::ToDevice, None, src.into().span, dst.into().0.span)
+    }
+
+    /// Copies to pinned host memory, asynchronously.
+    pub fn copy_to_host<'a, T: Element>(
+        &self,
+        src: impl Into<View<'a, T>>,
+        dst: impl Into<ViewMut<'a, T, OnHost>>,
+    ) -> Result<()> {
+        self.copy_plain::<T>(CopyKind::ToHost, None, src.into().span, dst.into().0.span)
     }
 
     /// Copies a rectangle within the device.
@@ -125,13 +117,7 @@ impl Stream {
         dst: impl Into<ViewMut<'a, T>>,
         shape: Pitched,
     ) -> Result<()> {
-        self.copy_rows::<T>(
-            CopyKind::OnDevice,
-            self.executor(),
-            src.into().span,
-            dst.into().0.span,
-            shape,
-        )
+        self.copy_rows::<T>(CopyKind::OnDevice, None, src.into().span, dst.into().0.span, shape)
     }
 
     /// Copies a rectangle from pinned host memory.
@@ -141,13 +127,7 @@ impl Stream {
         dst: impl Into<ViewMut<'a, T>>,
         shape: Pitched,
     ) -> Result<()> {
-        self.copy_rows::<T>(
-            CopyKind::ToDevice,
-            self.executor(),
-            src.into().span,
-            dst.into().0.span,
-            shape,
-        )
+        self.copy_rows::<T>(CopyKind::ToDevice, None, src.into().span, dst.into().0.span, shape)
     }
 
     /// Copies a rectangle to pinned host memory.
@@ -157,19 +137,13 @@ impl Stream {
         dst: impl Into<ViewMut<'a, T, OnHost>>,
         shape: Pitched,
     ) -> Result<()> {
-        self.copy_rows::<T>(
-            CopyKind::ToHost,
-            self.executor(),
-            src.into().span,
-            dst.into().0.span,
-            shape,
-        )
+        self.copy_rows::<T>(CopyKind::ToHost, None, src.into().span, dst.into().0.span, shape)
     }
 
     fn copy_plain<T>(
         &self,
         kind: CopyKind<'_>,
-        from: &Executor,
+        peer: Option<&Executor>,
         src: Span<'_>,
         dst: Span<'_>,
     ) -> Result<()> {
@@ -177,7 +151,7 @@ impl Stream {
         check_lengths(width, dst.bytes / size_of::<T>())?;
         self.copy_rows::<T>(
             kind,
-            from,
+            peer,
             src,
             dst,
             Pitched { rows: 1, width, src_pitch: width, dst_pitch: width },
@@ -187,20 +161,23 @@ impl Stream {
     fn copy_rows<T>(
         &self,
         kind: CopyKind<'_>,
-        from: &Executor,
+        peer: Option<&Executor>,
         src: Span<'_>,
         dst: Span<'_>,
         shape: Pitched,
     ) -> Result<()> {
         let size = size_of::<T>();
-        from.check_owns(src.usage, "the source")?;
-        self.executor().check_owns(dst.usage, "the destination")?;
+        match peer {
+            Some(peer) => peer.check_owns(src.usage, "the source")?,
+            None => self.check_owns(src.usage, "the source")?,
+        }
+        self.check_owns(dst.usage, "the destination")?;
         shape.check_side("source", shape.src_pitch, src.bytes / size)?;
         shape.check_side("destination", shape.dst_pitch, dst.bytes / size)?;
         let Pitched { rows, width, src_pitch, dst_pitch } = shape;
         let bytes = rows * width * size;
         if bytes == 0 {
-            return self.timeline().status();
+            return self.nothing();
         }
         let mut transfer = Transfer::plain(kind, src.address, dst.address, bytes);
         let whole = bytes == dst.bytes;
@@ -208,17 +185,17 @@ impl Stream {
             let [width, src_pitch, dst_pitch] = [width, src_pitch, dst_pitch].map(|n| n * size);
             if src_pitch.max(dst_pitch) > MAX_PITCH {
                 return (0..rows).try_for_each(|row| {
-                    let (from, to) = (src.address + row * src_pitch, dst.address + row * dst_pitch);
+                    let from = Span { address: src.address + row * src_pitch, bytes: width, ..src };
+                    let to = Span { address: dst.address + row * dst_pitch, bytes: width, ..dst };
                     let access =
                         if whole { dst.replacing_in_steps(row + 1 == rows) } else { Access::Write };
-                    let uses = [src.used(Access::Read), dst.used(access)];
-                    self.enqueue(uses, Command::Copy(&Transfer::plain(kind, from, to, width)))
-                        .map(drop)
+                    let transfer = Transfer::plain(kind, from.address, to.address, width);
+                    self.write(Some(from), (to, access), Command::Copy(&transfer))
                 });
             }
             transfer = Transfer { width, rows, src_pitch, dst_pitch, ..transfer };
         }
         let access = if whole { dst.replacing() } else { Access::Write };
-        self.enqueue([src.used(Access::Read), dst.used(access)], Command::Copy(&transfer)).map(drop)
+        self.write(Some(src), (dst, access), Command::Copy(&transfer))
     }
 }

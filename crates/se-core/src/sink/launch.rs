@@ -1,14 +1,15 @@
 //! Launching kernels. Typed, dynamic and safe launches share one path.
 
+use super::Target;
 use crate::backend::{Command, Launch};
 use crate::host::kernel::HostSignature;
 use crate::track::usage::Access;
 use crate::{
-    ArgTuple, Args, Argument, Dim3, HostKernel, Kernel, LaunchDims, Result, Signature, Stream,
+    ArgTuple, Args, Argument, Dim3, HostKernel, Kernel, LaunchDims, Result, Signature, Sink,
     TypedKernel, ensure,
 };
 
-impl Stream {
+impl Sink {
     /// Launches a Rust kernel on the host.
     #[inline]
     pub fn run<'a, S: HostSignature>(
@@ -29,7 +30,8 @@ impl Stream {
     /// # Safety
     ///
     /// With these dimensions and arguments, the kernel stays within the memory that it is given,
-    /// writes only what it is given to write, and has no data race.
+    /// writes only what it is given to write, and has no data race. A launch that is recorded does so
+    /// with whatever any submission binds.
     #[inline]
     pub unsafe fn launch<'a, S: Signature>(
         &self,
@@ -67,18 +69,18 @@ impl Stream {
     /// # Safety
     ///
     /// As for [`launch_dynamic`](Self::launch_dynamic).
-    unsafe fn pack_and_launch(
+    pub(crate) unsafe fn pack_and_launch(
         &self,
         kernel: &Kernel,
         dims: &LaunchDims,
         args: &[Argument<'_>],
     ) -> Result<()> {
-        let Some(pack) = kernel.packing() else {
+        if kernel.packing().is_none() {
             // SAFETY: the caller's promise.
             return unsafe { self.submit_launch(kernel, dims, args, args) };
-        };
+        }
         let mut packed = Args::new();
-        pack(args, &mut packed).map_err(|error| kernel.refuse(&error))?;
+        kernel.pack(args, &mut packed)?;
         // SAFETY: the caller's promise.
         unsafe { self.submit_launch(kernel, dims, args, packed.as_slice()) }
     }
@@ -103,22 +105,25 @@ impl Stream {
             kernel.check_dims(dims, shared_bytes)
         })();
         if checked.map_err(|error| kernel.refuse(&error))? == 0 {
-            return self.timeline().status();
+            return self.nothing();
         }
-        let LaunchDims { grid, block, cluster, .. } = *dims;
-        let (function, alignment) = (kernel.function(), kernel.alignment());
-        let launch =
-            Launch { function, grid, block, cluster, shared_bytes, alignment, args: passed };
+        let channel = match &self.target {
+            Target::Stream(channel) => channel,
+            Target::Recording(recording) => {
+                return recording.launch(kernel, dims.shared_bytes(shared_bytes), tracked, passed);
+            }
+        };
+        let launch = Launch::new(kernel.function(), dims, shared_bytes, kernel.alignment(), passed);
         let uses = tracked.iter().map(Argument::used).chain([Some((kernel.usage(), Access::Keep))]);
-        self.enqueue(uses, Command::Launch(&launch)).map(drop)
+        channel.enqueue(uses, Command::Launch(&launch)).map(drop)
     }
 
-    /// Checks that memory arguments are this executor's and aligned to `alignment`, a power of two.
+    /// Checks that memory arguments are this sink's and aligned to `alignment`, a power of two.
     #[inline]
-    pub(super) fn check_arguments(&self, args: &[Argument<'_>], alignment: usize) -> Result<()> {
+    pub(crate) fn check_arguments(&self, args: &[Argument<'_>], alignment: usize) -> Result<()> {
         for (position, arg) in args.iter().enumerate() {
+            self.check_owns(arg.usage(), Position(position))?;
             let Some(range) = arg.address() else { continue };
-            self.executor().check_owns(arg.used().map(|(usage, _)| usage), Position(position))?;
             let offset = range.start & (alignment - 1);
             ensure!(
                 offset == 0 || range.bytes == 0,

@@ -1,0 +1,122 @@
+//! Submitting a command buffer.
+
+use std::cell::Cell;
+
+use super::binding::Census;
+use crate::backend::{Callback, Command, LaunchStep, Operand};
+use crate::sink::Target;
+use crate::stream::enqueue::Channel;
+use crate::track::usage::Access;
+use crate::{Args, Argument, ArgumentValue, Binding, CommandBuffer, Result, Sink, ensure};
+
+/// What keeps a warm submission from allocating.
+#[derive(Default)]
+struct Workspace {
+    census: Census,
+    table: Vec<u64>,
+}
+
+thread_local!(static WORKSPACE: Cell<Workspace> = Cell::default());
+
+impl Sink {
+    /// Runs a command buffer with these bindings, tracked like one launch. On a recorder, it nests a
+    /// copy of the commands, which gets scratch memory of its own.
+    ///
+    /// `bindings` is an array, a `Vec` or a mutable slice, with one entry for each slot that has not
+    /// been [bound for good](CommandBuffer::bind).
+    #[inline]
+    pub fn submit<'a>(
+        &self,
+        commands: &CommandBuffer,
+        mut bindings: impl AsMut<[Binding<'a>]>,
+    ) -> Result<()> {
+        self.submit_slice(commands, bindings.as_mut())
+    }
+
+    fn submit_slice(&self, commands: &CommandBuffer, bindings: &mut [Binding<'_>]) -> Result<()> {
+        let mut workspace = WORKSPACE.try_with(Cell::take).unwrap_or_default();
+        commands.check_bindings(self, bindings, &mut workspace.census)?;
+        let result = match &self.target {
+            Target::Stream(channel) => commands.enqueue(channel, bindings, &mut workspace),
+            Target::Recording(recording) => commands.nest(recording, bindings),
+        };
+        let _ = WORKSPACE.try_with(|spare| spare.set(workspace));
+        result
+    }
+}
+
+/// Writes an argument to the table.
+#[inline]
+fn store(table: &mut [u64], cell: usize, value: &Argument<'_>) {
+    match value.value() {
+        ArgumentValue::Memory(range) => table[cell] = range.start as u64,
+        ArgumentValue::Scalar(bytes) => {
+            bytemuck::cast_slice_mut(&mut table[cell..])[..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+}
+
+impl CommandBuffer {
+    /// The bindings have been checked.
+    fn enqueue(
+        &self,
+        channel: &Channel,
+        bindings: &[Binding<'_>],
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let (Workspace { census, table }, program) = (workspace, &self.program);
+        table.clone_from(&self.table);
+        for binding in bindings {
+            store(table, self.slots[binding.slot].cell, &binding.value);
+        }
+        program.packed.iter().try_for_each(|launch| self.pack(launch, table))?;
+
+        let command = match &program.stages[..] {
+            [] => return channel.timeline.status(),
+            [only] if let Some(plan) = &only.plan => Command::Replay(&**plan, table),
+            _ => {
+                let (program, table) = (program.clone(), table.clone());
+                Command::Callback(Callback::of_runtime(channel.timeline.clone(), move || {
+                    program.drive(&table)
+                }))
+            }
+        };
+        let given = bindings.iter().map(|binding| binding.used(&self.slots[binding.slot]));
+        let preset = self.preset.iter().filter(|&&slot| !census.is_bound[slot]).map(|&slot| {
+            let slot = &self.slots[slot];
+            slot.default.as_ref()?.span().used(slot.access)
+        });
+        let uses = given.chain(preset).chain([Some((program.scratch.usage(), Access::Overwrite))]);
+        // Room comes first, because a callback ahead in the queue may need the turn.
+        channel.wait_for_room()?;
+        let _turn = self.turn.lock();
+        channel.enqueue_now(uses, command).map(drop)
+    }
+
+    /// Fills the cells of a launch's packed arguments.
+    fn pack(&self, launch: &LaunchStep, table: &mut [u64]) -> Result<()> {
+        let kernel = &self.program.kernels[launch.kernel];
+        // The arguments borrow cells that come before those of this launch.
+        let first = launch.args.first().map_or(table.len(), |arg| arg.cells().start);
+        let (bound, own) = table.split_at_mut(first);
+        let (mut given, mut packed) = (Args::new(), Args::new());
+        for arg in launch.given() {
+            given.push(arg.resolve(bound));
+        }
+        kernel.pack(given.as_slice(), &mut packed)?;
+        let fits = |(arg, recorded): (&Argument<'_>, &Operand)| match (arg.value(), recorded) {
+            (ArgumentValue::Memory(range), Operand::Memory(place)) => range.bytes == place.bytes,
+            (ArgumentValue::Scalar(value), Operand::Scalar { bytes, .. }) => value.len() == *bytes,
+            _ => false,
+        };
+        let pairs = packed.as_slice().iter().zip(&launch.args);
+        ensure!(
+            packed.len() == launch.args.len() && pairs.clone().all(fits),
+            InvalidArgument,
+            "kernel `{}` packed its arguments into other sizes than when it was recorded",
+            kernel.name()
+        );
+        pairs.for_each(|(arg, recorded)| store(own, recorded.cells().start - first, arg));
+        Ok(())
+    }
+}
