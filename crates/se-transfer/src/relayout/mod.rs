@@ -6,6 +6,7 @@
 
 mod plan;
 mod simd;
+mod small;
 mod tile;
 
 use std::mem::MaybeUninit;
@@ -16,6 +17,12 @@ use se_core::Executor;
 use tile::Destination;
 
 use crate::ArrayShape;
+
+/// A plain copy of up to this size is not worth offering to other threads.
+const SMALL_BYTES: usize = 64 << 10;
+
+/// Up to this many elements are moved sooner than a plan is made.
+const SMALL_ELEMENTS: usize = 256;
 
 /// Fills all of `dst`, laid out as `to`, from `src`, laid out as `from`. Both are unpacked.
 ///
@@ -32,8 +39,16 @@ pub(crate) fn relayout(
     if size == 0 {
         return;
     }
+    let in_order = from.dims() == to.dims() && from.has_order_of(to);
+    if in_order && size <= SMALL_BYTES {
+        dst.write_copy_of_slice(src);
+        return;
+    }
+    if !in_order && to.element_count() <= SMALL_ELEMENTS {
+        return small::copy(from, src, to, dst);
+    }
     let dst = Destination::new(dst);
-    if from.dims() == to.dims() && from.has_order_of(to) {
+    if in_order {
         // SAFETY: the ranges are disjoint, and each is given to one thread.
         return share(size, size, threads, |bytes| unsafe { dst.write(bytes.start, &src[bytes]) });
     }
