@@ -1,7 +1,7 @@
 //! The outfeed.
 
 use se_core::{ErrorKind, Result, Stream, error};
-use se_transfer::{Literal, Outfeed, ShapedBuffer, TransferManager};
+use se_transfer::{Infeed, Literal, Outfeed, ShapedBuffer, TransferManager};
 
 use super::infeed::{items, number, woken_by};
 use super::literals::{NESTED, random, shape};
@@ -49,6 +49,24 @@ cases!(
             assert_eq!(literal, random(seeds[index], &shapes[index]));
             seeds[index] += 1;
         }
+    }
+
+    fn a_callback_can_enqueue_both_feeds_on_untracked_views(rig: &Rig) {
+        let (infeed, outfeed) = (Infeed::of(&rig.executor)?, Outfeed::of(&rig.executor)?);
+        let (stream, pair) = (rig.executor.stream()?, shape("(u16[3], token[], s8[])"));
+        let (mut scratch, literal) = (stream.zeros::<u8>(7)?, random(1, &pair));
+        let sender = outfeed.clone();
+        infeed.push(&literal)?;
+        // SAFETY: the address is used only on the given stream, where the infeed writes all of it.
+        unsafe {
+            stream.callback_with(&[], &mut [scratch.view_mut()], move |stream, addresses| {
+                let mut arrays = addresses[0].view_mut::<u8>()?.disjoint(&[0..6, 6..7])?;
+                infeed.receive_into_arrays(stream, &pair, &mut arrays)?;
+                Ok(sender.send_arrays(stream, &pair, &[arrays[0].view(), arrays[1].view()])?)
+            })?;
+        }
+        assert_eq!(outfeed.receive()?, literal);
+        stream.synchronize()?;
     }
 
     fn a_consumer_can_ask_for_a_layout_and_a_mismatch_shows_both_shapes(rig: &Rig) {
