@@ -93,6 +93,7 @@ impl Infeed {
         bytes: usize,
         upload: impl FnOnce() -> Result<Parked<u8>>,
     ) -> Result<()> {
+        self.queue.pace(self.timeout, bytes);
         let pushed = self
             .queue
             .reserve(self.blocking(), bytes)

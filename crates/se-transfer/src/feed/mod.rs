@@ -27,7 +27,7 @@ use crate::{Shape, TransferManager};
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {
-    /// The number of items: 16 by default.
+    /// The number of items: 64 by default.
     pub items: usize,
     /// Their bytes on the device: 1 GiB by default.
     pub bytes: usize,
@@ -35,7 +35,7 @@ pub struct Capacity {
 
 impl Default for Capacity {
     fn default() -> Self {
-        Self { items: 16, bytes: 1 << 30 }
+        Self { items: 64, bytes: 1 << 30 }
     }
 }
 

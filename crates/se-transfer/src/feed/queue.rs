@@ -124,6 +124,21 @@ impl<T> Queue<T> {
         self.change(|_| ());
     }
 
+    /// Gives consumers a moment to catch up, if they are so far behind that `bytes` more would leave
+    /// the cache. They have work meanwhile, so this costs nothing when they are simply slow. When they
+    /// lack only a core, the same few buffers go round, and copies to them take half as long.
+    pub fn pace(&self, timeout: Option<Duration>, bytes: usize) {
+        const CACHED_BYTES: usize = 12 << 20;
+        const MOMENT: Duration = Duration::from_millis(1);
+        let timeout = Some(timeout.map_or(MOMENT, |timeout| timeout.min(MOMENT)));
+        // Whatever else ends this wait is for `reserve` to report.
+        let _ =
+            self.wait(Patience { timeout, enqueued: false }, "room", |State { used, .. }| {
+                Ok((used.items < 2 || used.bytes.saturating_add(bytes) <= CACHED_BYTES)
+                    .then_some(()))
+            });
+    }
+
     /// Waits for room. An item of any size fits an empty queue.
     pub fn reserve(self: &Arc<Self>, patience: Patience, bytes: usize) -> Result<Place<T>> {
         let mut ticket = None;
