@@ -15,4 +15,4 @@ mod search;
 pub mod status;
 mod symbols;
 
-pub use runtime::GpuBackend;
+pub use runtime::{GpuBackend, routine};

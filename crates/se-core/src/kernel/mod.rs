@@ -13,11 +13,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use self::spec::{Entry, Packing};
-use crate::backend::Function;
+use crate::backend::{Device, Function};
 use crate::module::Loaded;
 use crate::track::usage::Usage;
 use crate::{
-    Args, Argument, Dim3, Error, Executor, KernelSpec, Module, Result, Signature, ensure, error,
+    Args, Argument, Dim3, Error, Executor, KernelSpec, Module, ModuleSpec, Result, Signature,
+    ensure, error,
 };
 
 const MAX_ALIGNMENT: usize = 4096;
@@ -125,8 +126,28 @@ impl Executor {
                 Code { function: host.load(function.configured(&spec.options)), _module: None }
             }
         };
+        self.kernel_of(code, spec)
+    }
 
-        let info = code.function.info();
+    /// Makes a kernel of a function that a back end builds for its own device, such as a call into a
+    /// vendor's library.
+    ///
+    /// # Safety
+    ///
+    /// The device that `build` is given can launch the function.
+    pub unsafe fn wrap_function(
+        &self,
+        name: &str,
+        arity: usize,
+        build: impl FnOnce(&dyn Device) -> Result<Box<dyn Function>>,
+    ) -> Result<Kernel> {
+        let code = Code { function: build(self.device())?, _module: None };
+        self.kernel_of(code, &KernelSpec::new(ModuleSpec::bytes([]), name).arity(arity))
+    }
+
+    /// Applies all of `spec` but its entry.
+    fn kernel_of(&self, code: Code, spec: &KernelSpec) -> Result<Kernel> {
+        let (name, info) = (&spec.options.name, code.function.info());
         let declared =
             info.parameter_bytes.as_ref().filter(|_| spec.packing.is_none()).map(Vec::len);
         let arity = spec.arity.or(declared).ok_or_else(|| {

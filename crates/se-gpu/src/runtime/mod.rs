@@ -11,6 +11,8 @@ mod markers;
 mod module;
 mod monitor;
 mod op;
+mod parameters;
+pub mod routine;
 mod stream;
 mod timer;
 

@@ -1,24 +1,21 @@
 //! Commands in a form that can wait on the host, and giving them to the driver.
 
 use std::any::Any;
-use std::ffi::c_void;
 use std::sync::Arc;
 
 use se_core::backend::{Callback, Command, CopyKind, Fill, Launch, Stamp, Stopwatch, Transfer};
-use se_core::{ArgumentValue, LaunchDims, Result};
-use smallvec::SmallVec;
+use se_core::{LaunchDims, Result};
 
 use super::device::GpuDevice;
 use super::gpu::Gpu;
 use super::module::Kernel;
+use super::parameters::Parameters;
+use super::routine::{Body, Routine};
 use super::timer::Timer;
 use crate::driver::{Context, Direction, FunctionHandle, Pattern, Rows, StreamHandle};
 
-/// A launch with this many arguments, of eight bytes each, allocates nothing.
-const INLINE_ARGS: usize = 48;
-
 #[allow(clippy::large_enum_variant, reason = "a box would be an allocation per launch")]
-pub enum Op {
+pub(super) enum Op {
     Work(Work),
     /// A point of another stream, and whether its failure passes.
     Wait(Stamp, bool),
@@ -28,26 +25,11 @@ pub enum Op {
 
 /// A command that is calls to the driver, and that a failed stream skips.
 #[allow(clippy::large_enum_variant, reason = "a box would be an allocation per launch")]
-pub enum Work {
-    Launch {
-        function: FunctionHandle,
-        dims: LaunchDims,
-        words: SmallVec<[u64; INLINE_ARGS]>,
-        starts: SmallVec<[u32; INLINE_ARGS]>,
-    },
-    Copy {
-        direction: Direction,
-        to: Rows,
-        from: Rows,
-        width: usize,
-        rows: usize,
-    },
-    PeerCopy {
-        peer: Arc<Gpu>,
-        to: usize,
-        from: usize,
-        bytes: usize,
-    },
+pub(super) enum Work {
+    Launch { function: FunctionHandle, dims: LaunchDims, parameters: Parameters },
+    Routine(Arc<Body>, Parameters),
+    Copy { direction: Direction, to: Rows, from: Rows, width: usize, rows: usize },
+    PeerCopy { peer: Arc<Gpu>, to: usize, from: usize, bytes: usize },
     Fill(Fill),
     StartTimer(Arc<Timer>),
     StopTimer(Arc<Timer>),
@@ -78,26 +60,15 @@ impl From<Command<'_>> for Op {
 impl Work {
     #[inline]
     fn launch(launch: &Launch<'_>) -> Self {
-        let (mut words, mut starts) = (SmallVec::new(), SmallVec::new());
-        for arg in launch.args {
-            let start = words.len();
-            starts.push(start as u32);
-            match arg.value() {
-                ArgumentValue::Memory(range) => words.push(range.start as u64),
-                ArgumentValue::Scalar(bytes) => {
-                    words.resize(start + bytes.len().div_ceil(8), 0);
-                    bytemuck::cast_slice_mut(&mut words[start..])[..bytes.len()]
-                        .copy_from_slice(bytes);
-                }
-            }
-        }
+        let (function, parameters) = (launch.function as &dyn Any, Parameters::new(launch.args));
+        let Some(kernel) = function.downcast_ref::<Kernel>() else {
+            let routine: &Routine = function.downcast_ref().expect("the kernel is this device's");
+            return Self::Routine(routine.body(), parameters);
+        };
         let mut dims =
             LaunchDims::new(launch.grid).block(launch.block).shared_bytes(launch.shared_bytes);
         dims.cluster = launch.cluster;
-        let kernel = (launch.function as &dyn Any)
-            .downcast_ref::<Kernel>()
-            .expect("the kernel is this device's");
-        Self::Launch { function: kernel.handle(), dims, words, starts }
+        Self::Launch { function: kernel.handle(), dims, parameters }
     }
 
     fn copy(transfer: &Transfer<'_>) -> Self {
@@ -128,7 +99,8 @@ impl Work {
         }
     }
 
-    /// Gives this to the driver. An error means that nothing that uses a buffer was enqueued.
+    /// Gives this to the driver. An error means that nothing that uses a buffer was enqueued, unless
+    /// this is a routine.
     ///
     /// # Safety
     ///
@@ -138,11 +110,10 @@ impl Work {
         // SAFETY: the caller's promise.
         unsafe {
             match *self {
-                Self::Launch { function, ref dims, ref words, ref starts } => {
-                    let value = |&start: &u32| words.as_ptr().add(start as usize).cast::<c_void>();
-                    let parameters: SmallVec<[_; INLINE_ARGS]> = starts.iter().map(value).collect();
-                    context.launch(stream, function, dims, &parameters)
+                Self::Launch { function, ref dims, ref parameters } => {
+                    context.launch(stream, function, dims, &parameters.pointers())
                 }
+                Self::Routine(ref body, ref parameters) => body.call(context, stream, parameters),
                 Self::Copy { direction, to, from, width, rows: 1 } => {
                     context.copy(stream, direction, to.address, from.address, width)
                 }

@@ -170,7 +170,13 @@ impl GpuStream {
         if !self.timeline.failed_by(number) {
             // SAFETY: the context is bound, the stream is not finished, and the core keeps what the
             // command uses valid until it is reported complete.
-            self.gpu.call(|context| unsafe { work.issue(context, self.handle) })?;
+            match self.gpu.call(|context| unsafe { work.issue(context, self.handle) }) {
+                // Part of it may be running, so it keeps its number and its buffers.
+                Err(error) if matches!(work, Work::Routine(..)) => {
+                    self.timeline.fail(number, &error)
+                }
+                result => result?,
+            }
             state.markers.unmarked += 1;
         }
         self.issued(state, number);

@@ -6,6 +6,7 @@ mod costs;
 mod failures;
 mod faults;
 mod limits;
+mod routines;
 
 use std::time::{Duration, Instant};
 
