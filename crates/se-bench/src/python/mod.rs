@@ -105,7 +105,7 @@ mod tests {
     const COUNTER: &str = "
 class Peer:
     def __init__(self, start): self.done = int(start)
-    def run(self, count): self.done += count; print('noise', end='')
+    def run(self, count): self.done += count; print()
     def check(self, total):
         if self.done != total: raise SystemExit
 ";
