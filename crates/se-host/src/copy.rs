@@ -1,15 +1,20 @@
 //! Copies and fills, spread over threads when they are large.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use se_core::backend::{Fill, Transfer};
 
+use crate::cache::copy_streaming;
 use crate::fork;
 use crate::scheduler::Scheduler;
 
 /// Smaller ranges stay on one thread, where they may well be in the cache.
 const PARALLEL_BYTES: usize = 512 << 10;
+/// Larger copies would not stay in the cache. `memcpy` sees only a thread's piece, and cannot tell.
+const STREAMING_BYTES: usize = 32 << 20;
 const PAGE: usize = 4096;
 const BYTES_PER_NS: f32 = 32.0;
 
@@ -23,11 +28,19 @@ pub fn spread(
     if bytes < PARALLEL_BYTES {
         return body(0..items);
     }
+    // The body can be a caller's, and a fork must not be unwound through.
+    let panic = Mutex::new(None);
     let infallible = |range| {
-        body(range);
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| body(range))) {
+            // Dropping an earlier payload could panic too.
+            std::mem::forget(panic.lock().replace(payload));
+        }
         Ok(())
     };
     let _ = fork::for_each(scheduler, 0..items, bytes as f32 / BYTES_PER_NS, &infallible);
+    if let Some(payload) = panic.into_inner() {
+        resume_unwind(payload);
+    }
 }
 
 /// Calls `body` with offsets and lengths that cover `bytes`, in whole pages but for the last.
@@ -42,9 +55,14 @@ fn spread_bytes(scheduler: &Arc<Scheduler>, bytes: usize, body: impl Fn(usize, u
 /// As for [`std::ptr::copy_nonoverlapping`].
 pub unsafe fn copy(scheduler: &Arc<Scheduler>, src: usize, dst: usize, bytes: usize) {
     spread_bytes(scheduler, bytes, |offset, len| {
+        let (src, dst) = ((src + offset) as *const u8, (dst + offset) as *mut u8);
         // SAFETY: the caller's promise; the pieces are disjoint.
         unsafe {
-            ((dst + offset) as *mut u8).copy_from_nonoverlapping((src + offset) as *const u8, len)
+            if bytes < STREAMING_BYTES {
+                dst.copy_from_nonoverlapping(src, len)
+            } else {
+                copy_streaming(src, dst, len)
+            }
         }
     });
 }

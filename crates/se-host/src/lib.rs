@@ -8,6 +8,7 @@
 //!   microseconds and give their threads back to rayon when there has been nothing to do for a while.
 //! - A grid is spread over threads only when its measured cost pays for that.
 
+mod cache;
 mod clock;
 mod copy;
 mod description;

@@ -57,6 +57,15 @@ pub fn scalar_alignment(bytes: usize, declared: usize) -> usize {
     declared.max(1 << (bytes | 64).trailing_zeros())
 }
 
+/// Out of line, so that telling memory from scalars is one compare and not a table of jumps.
+#[inline(never)]
+fn scalar<'a>(arg: &'a Argument<'_>) -> &'a [u8] {
+    match arg.value() {
+        ArgumentValue::Scalar(bytes) => bytes,
+        ArgumentValue::Memory(_) => &[],
+    }
+}
+
 impl Op {
     /// # Safety
     ///
@@ -87,10 +96,8 @@ impl Op {
     ) {
         let align = |scalar: &[u8]| scalar_alignment(scalar.len(), alignment);
         let fixed = size_of::<Self>() + args.len() * size_of::<KernelArg>();
-        let scalars = args.iter().map(|arg| match arg.value() {
-            ArgumentValue::Scalar(bytes) => bytes.len() + align(bytes),
-            ArgumentValue::Memory(_) => 0,
-        });
+        let scalars = args.iter().filter(|arg| arg.address().is_none()).map(scalar);
+        let scalars = scalars.map(|bytes| bytes.len() + align(bytes));
         // SAFETY: the record has room for the fixed part, and for each scalar with its padding.
         unsafe {
             writer.push(fixed + scalars.sum::<usize>(), |record| {
@@ -101,9 +108,10 @@ impl Op {
                 });
                 let (list, mut end) = (Self::tail::<KernelArg>(record.cast()), record.add(fixed));
                 for (index, arg) in args.iter().enumerate() {
-                    list.add(index).write(match arg.value() {
-                        ArgumentValue::Memory(range) => range.into(),
-                        ArgumentValue::Scalar(bytes) => {
+                    list.add(index).write(match arg.address() {
+                        Some(range) => range.into(),
+                        None => {
+                            let bytes = scalar(arg);
                             let data = end.add(end.addr().wrapping_neg() & (align(bytes) - 1));
                             data.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
                             end = data.add(bytes.len());

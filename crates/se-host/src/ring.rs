@@ -11,9 +11,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::cache::prefetch_for_write;
+
 const SEGMENT_BYTES: usize = 16 << 10;
 /// Enough for a full queue of launches with 60 arguments.
 const MAX_SPARE_SEGMENTS: usize = 256;
+const PREFETCH_BYTES: usize = 512;
 const WORD: usize = size_of::<usize>();
 
 /// A `Vec` because moving one does not invalidate pointers into it.
@@ -72,6 +75,9 @@ impl Writer {
             self.at = self.at.add(len);
             self.room -= len;
         }
+        // The reader has these lines from last time round, and publishing waits for every store.
+        prefetch_for_write(self.at.addr() + PREFETCH_BYTES);
+        prefetch_for_write(self.at.addr() + PREFETCH_BYTES + 64);
     }
 
     #[cold]

@@ -29,6 +29,13 @@ pub enum Command<'a> {
     Marker,
 }
 
+impl<'a> From<&'a Launch<'a>> for Command<'a> {
+    #[inline(always)]
+    fn from(launch: &'a Launch<'a>) -> Self {
+        Self::Launch(launch)
+    }
+}
+
 impl fmt::Debug for Command<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

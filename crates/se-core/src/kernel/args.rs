@@ -15,9 +15,11 @@ const INLINE_BYTES: usize = 24;
 #[derive(Clone, Copy)]
 pub struct Argument<'a>(Repr<'a>);
 
+/// A plain tag is quicker to test than one in a niche.
 #[derive(Clone, Copy)]
+#[repr(u8)]
 enum Repr<'a> {
-    Memory(Span<'a>, Access),
+    Memory(Access, Span<'a>),
     Borrowed(&'a [u8]),
     Placeholder(&'a ScalarPlaceholder),
     Inline { bytes: [u8; INLINE_BYTES], len: u8 },
@@ -35,7 +37,7 @@ pub enum ArgumentValue<'a> {
 impl<'a> Argument<'a> {
     #[inline]
     fn memory(span: Span<'a>, access: Access) -> Self {
-        Self(Repr::Memory(span, access))
+        Self(Repr::Memory(access, span))
     }
 
     #[inline]
@@ -81,7 +83,7 @@ impl<'a> Argument<'a> {
     #[inline]
     pub fn value(&self) -> ArgumentValue<'_> {
         match &self.0 {
-            Repr::Memory(span, _) => {
+            Repr::Memory(_, span) => {
                 ArgumentValue::Memory(DeviceAddress::new(span.address, span.bytes))
             }
             Repr::Placeholder(scalar) => ArgumentValue::Scalar(&scalar.zeros),
@@ -101,7 +103,7 @@ impl<'a> Argument<'a> {
     #[inline]
     pub(crate) fn span(&self) -> Option<(Span<'a>, Access)> {
         match self.0 {
-            Repr::Memory(span, access) => Some((span, access)),
+            Repr::Memory(access, span) => Some((span, access)),
             _ => None,
         }
     }
@@ -118,7 +120,7 @@ impl<'a> Argument<'a> {
     #[inline]
     pub(crate) fn usage(&self) -> Option<&'a Usage> {
         match self.0 {
-            Repr::Memory(span, _) => span.usage,
+            Repr::Memory(_, span) => span.usage,
             Repr::Placeholder(scalar) => Some(&scalar.usage),
             _ => None,
         }

@@ -4,7 +4,7 @@ use crate::{Argument, Dim3, Kernel, LaunchDims, Limits, Result, ensure};
 
 const AXES: [char; 3] = ['x', 'y', 'z'];
 
-#[inline]
+#[inline(never)]
 fn check_axes(what: &str, extents: Dim3, limits: Dim3) -> Result<()> {
     for ((axis, extent), limit) in AXES.into_iter().zip(extents.to_array()).zip(limits.to_array()) {
         ensure!(
@@ -25,11 +25,13 @@ impl Kernel {
     /// Gives the number of groups.
     #[inline]
     pub(crate) fn check_dims(&self, dims: &LaunchDims, shared_bytes: usize) -> Result<usize> {
-        let LaunchDims { grid, block, cluster, .. } = *dims;
-        check_axes("grid", grid, self.limits().grid)?;
+        let (LaunchDims { grid, block, cluster, .. }, most) = (dims, &self.limits().grid);
+        if grid.x > most.x || grid.y > most.y || grid.z > most.z {
+            check_axes("grid", *grid, *most)?;
+        }
         let groups = grid.groups()?;
         // One thread with no shared memory fits any device, and is every launch on the host.
-        if block != Dim3::ONE
+        if *block != Dim3::ONE
             || shared_bytes != 0
             || cluster.is_some()
             || self.info().required_block.is_some()

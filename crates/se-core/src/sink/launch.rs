@@ -1,9 +1,10 @@
 //! Launching kernels. Typed, dynamic and safe launches share one path.
 
 use super::Target;
-use crate::backend::{Command, Launch};
+use crate::backend::Launch;
 use crate::host::kernel::HostSignature;
-use crate::track::usage::Access;
+use crate::stream::enqueue::Uses;
+use crate::track::usage::{Access, Usage};
 use crate::{
     ArgTuple, Args, Argument, Dim3, HostKernel, Kernel, LaunchDims, Result, Signature, Sink,
     TypedKernel, ensure,
@@ -69,16 +70,34 @@ impl Sink {
     /// # Safety
     ///
     /// As for [`launch_dynamic`](Self::launch_dynamic).
+    #[inline]
     pub(crate) unsafe fn pack_and_launch(
         &self,
         kernel: &Kernel,
         dims: &LaunchDims,
         args: &[Argument<'_>],
     ) -> Result<()> {
-        if kernel.packing().is_none() {
-            // SAFETY: the caller's promise.
-            return unsafe { self.submit_launch(kernel, dims, args, args) };
+        // SAFETY: the caller's promise.
+        unsafe {
+            match kernel.packing() {
+                None => self.submit_launch(kernel, dims, args, args),
+                Some(_) => self.launch_packed(kernel, dims, args),
+            }
         }
+    }
+
+    /// Out of line, because its list of arguments makes a large frame.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch_dynamic`](Self::launch_dynamic).
+    #[inline(never)]
+    unsafe fn launch_packed(
+        &self,
+        kernel: &Kernel,
+        dims: &LaunchDims,
+        args: &[Argument<'_>],
+    ) -> Result<()> {
         let mut packed = Args::new();
         kernel.pack(args, &mut packed)?;
         // SAFETY: the caller's promise.
@@ -114,8 +133,7 @@ impl Sink {
             }
         };
         let launch = Launch::new(kernel.function(), dims, shared_bytes, kernel.alignment(), passed);
-        let uses = tracked.iter().map(Argument::used).chain([Some((kernel.usage(), Access::Keep))]);
-        channel.enqueue(uses, Command::Launch(&launch)).map(drop)
+        channel.enqueue(LaunchUses(kernel, tracked), &launch).map(drop)
     }
 
     /// Checks that memory arguments are this sink's and aligned to `alignment`, a power of two.
@@ -132,6 +150,21 @@ impl Sink {
             );
         }
         Ok(())
+    }
+}
+
+/// Plain loops make much shorter code than a chain of iterators does.
+struct LaunchUses<'a>(&'a Kernel, &'a [Argument<'a>]);
+
+impl<'a> Uses<'a> for LaunchUses<'a> {
+    #[inline(always)]
+    fn each(&self, mut visit: impl FnMut(&'a Usage, Access)) {
+        for arg in self.1 {
+            if let Some((usage, access)) = arg.used() {
+                visit(usage, access);
+            }
+        }
+        visit(self.0.usage(), Access::Keep);
     }
 }
 

@@ -5,8 +5,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
-
+use super::lock::{Mutex, MutexGuard};
 use crate::backend::{
     Command, NewStream, Progress, Queue, Stamp, Timeline, WaitKind, in_user_work,
 };
@@ -15,9 +14,16 @@ use crate::track::usage::{Access, Usage, Waits};
 use crate::{Executor, Result, Stream};
 
 /// The objects that a command uses, and how. It is gone through twice.
-pub(crate) trait Uses<'a>: IntoIterator<Item = Option<(&'a Usage, Access)>> + Clone {}
+pub(crate) trait Uses<'a> {
+    fn each(&self, visit: impl FnMut(&'a Usage, Access));
+}
 
-impl<'a, I: IntoIterator<Item = Option<(&'a Usage, Access)>> + Clone> Uses<'a> for I {}
+impl<'a, I: IntoIterator<Item = Option<(&'a Usage, Access)>> + Clone> Uses<'a> for I {
+    #[inline(always)]
+    fn each(&self, mut visit: impl FnMut(&'a Usage, Access)) {
+        self.clone().into_iter().flatten().for_each(|(usage, access)| visit(usage, access));
+    }
+}
 
 /// A stream without its handle on the executor, so that the executor can keep spare ones.
 pub(crate) struct Channel {
@@ -98,33 +104,81 @@ impl Channel {
         }
     }
 
-    #[inline]
-    fn push<'a>(
+    #[inline(always)]
+    fn push<'a, 'c>(
         &self,
         uses: impl Uses<'a>,
-        command: Command<'_>,
+        command: impl Into<Command<'c>>,
         wait_for_room: bool,
     ) -> Result<u64> {
-        let id = self.timeline.id;
+        let (id, mut is_ready) = (self.timeline.id, true);
+        uses.each(
+            #[inline(always)]
+            |usage, access| is_ready &= usage.is_ready(id, access),
+        );
+        if is_ready {
+            self.push_after(&[], &uses, command, wait_for_room)
+        } else {
+            self.push_contended(&uses, command, wait_for_room)
+        }
+    }
+
+    #[inline(never)]
+    fn push_contended<'a, 'c>(
+        &self,
+        uses: &impl Uses<'a>,
+        command: impl Into<Command<'c>>,
+        wait_for_room: bool,
+    ) -> Result<u64> {
         let mut waits = Waits::new();
-        uses.clone().into_iter().flatten().for_each(|(usage, access)| {
-            if !usage.is_ready(id, access) {
+        uses.each(|usage, access| {
+            if !usage.is_ready(self.timeline.id, access) {
                 usage.prepare(&self.progress, access, &mut waits);
             }
         });
-        let mut producer =
-            if wait_for_room { self.lock_with_room()? } else { self.producer.lock() };
-        for (stamp, kind) in &waits {
-            producer.wait_once(&self.timeline, stamp, *kind)?;
-        }
-        let number = producer.submit(&self.timeline, command)?;
-        uses.into_iter().flatten().for_each(|(usage, access)| usage.record(id, access, number));
+        let number = self.push_after(&waits, uses, command, wait_for_room)?;
+        uses.each(|usage, access| {
+            if access.writes() {
+                usage.supersede(&waits);
+            }
+        });
         Ok(number)
     }
 
+    #[inline(always)]
+    fn push_after<'a, 'c>(
+        &self,
+        waits: &[(Stamp, WaitKind)],
+        uses: &impl Uses<'a>,
+        command: impl Into<Command<'c>>,
+        wait_for_room: bool,
+    ) -> Result<u64> {
+        let mut producer =
+            if wait_for_room { self.lock_with_room()? } else { self.producer.lock() };
+        for (stamp, kind) in waits {
+            producer.wait_once(&self.timeline, stamp, *kind)?;
+        }
+        let (id, number) = (self.timeline.id, producer.submit(&self.timeline, command.into())?);
+        uses.each(
+            #[inline(always)]
+            |usage, access| usage.record(id, access, number),
+        );
+        Ok(number)
+    }
+
+    /// Holds later work until `stamp`, and passes its failure.
+    pub fn wait_for(&self, stamp: &Stamp) -> Result<()> {
+        self.lock_with_room()?.wait_once(&self.timeline, stamp, WaitKind::Explicit)
+    }
+
     /// Enqueues a valid command after the work that conflicts with its uses, and gives its number.
-    #[inline]
-    pub fn enqueue<'a>(&self, uses: impl Uses<'a>, command: Command<'_>) -> Result<u64> {
+    /// It is converted only at the back end's door, since moving a `Command` about is slow.
+    #[inline(always)]
+    pub fn enqueue<'a, 'c>(
+        &self,
+        uses: impl Uses<'a>,
+        command: impl Into<Command<'c>>,
+    ) -> Result<u64> {
         self.timeline.status()?;
         self.push(uses, command, true)
     }
@@ -156,7 +210,7 @@ impl Drop for Channel {
 }
 
 impl Producer {
-    #[inline]
+    #[inline(always)]
     fn submit(&mut self, timeline: &Timeline, command: Command<'_>) -> Result<u64> {
         let number = self.last + 1;
         // SAFETY: the callers in this module's parent have checked the command, or been promised that
@@ -167,7 +221,6 @@ impl Producer {
         Ok(number)
     }
 
-    #[cold]
     fn wait_once(&mut self, timeline: &Timeline, stamp: &Stamp, kind: WaitKind) -> Result<()> {
         let (id, number) = (stamp.timeline().id, stamp.number());
         let index = id as usize % self.waited.len();

@@ -3,6 +3,7 @@
 mod deferred;
 pub(crate) mod enqueue;
 pub(crate) mod external;
+mod lock;
 pub(crate) mod roster;
 pub(crate) mod spare;
 mod transfer;
@@ -14,7 +15,7 @@ use std::sync::{Arc, Weak};
 
 use self::enqueue::Channel;
 use self::spare::{Home, Spares};
-use crate::backend::{Callback, Command, Stamp, Timeline, WaitKind};
+use crate::backend::{Callback, Command, Stamp, Timeline};
 use crate::sink::Target;
 use crate::track::stamp::{conclude, finish};
 use crate::track::usage::Access;
@@ -176,7 +177,7 @@ impl Stream {
         {
             return Ok(());
         }
-        self.enqueue([], Command::Wait(stamp, WaitKind::Explicit)).map(drop)
+        self.channel().wait_for(stamp)
     }
 
     /// Holds later work until the work enqueued so far on `other` has finished.

@@ -3,6 +3,7 @@
 #[cfg(all(test, se_loom))]
 mod loom_tests;
 pub(crate) mod reclaim;
+mod slots;
 pub(crate) mod stamp;
 pub mod sync;
 pub(crate) mod timeline;

@@ -10,16 +10,21 @@
 //! write, while they overwrite the whole buffer. A write that failed stays, and is the buffer's
 //! poison. When every other slot is clear, which is the steady state, a use takes no lock.
 //!
+//! Only the first three slots are read without the lock. Once more streams have slots, a flag tells
+//! readers whether any of those holds a write, and writers take the lock. There a write also clears the
+//! uses that it waited for, so that a buffer handed round many streams costs each one wait.
+//!
 //! Stores release and loads acquire, so that seeing a cleared number implies seeing the work's
 //! effects. Conflicting uses are ordered by the borrows that the callers hold.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::slots::{GROUP, Group, Slot, Spill, live};
 use super::stamp::Stamp;
 use super::sync::Mutex;
-use super::sync::atomic::AtomicU64;
+use super::sync::atomic::AtomicBool;
 use super::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::backend::{Progress, WaitKind};
 
@@ -42,6 +47,7 @@ impl Access {
         matches!(self, Self::Read | Self::Write)
     }
 
+    #[inline(always)]
     pub fn writes(self) -> bool {
         !matches!(self, Self::Keep | Self::Read)
     }
@@ -49,77 +55,79 @@ impl Access {
 
 pub(crate) type Waits = SmallVec<[(Stamp, WaitKind); 4]>;
 
-/// Slots come in groups whose rarely written fields share a cache line.
-const GROUP: usize = 3;
-
-#[derive(Default)]
-#[repr(C, align(64))]
-struct Group {
-    /// Timeline IDs, or zero. Set under the `streams` lock.
-    ids: [AtomicU64; GROUP],
-    writes: [AtomicU64; GROUP],
-    next: OnceLock<Box<Group>>,
-    /// A line each, so that streams reading one buffer do not slow each other.
-    uses: [Line; GROUP],
-}
-
-#[derive(Default)]
-#[repr(align(64))]
-struct Line(AtomicU64);
-
-#[derive(Clone, Copy)]
-struct Slot<'a> {
-    id: &'a AtomicU64,
-    write: &'a AtomicU64,
-    used: &'a AtomicU64,
-}
-
 #[repr(C)]
 pub(crate) struct Usage {
     first: Group,
     /// The ID of the executor that the object belongs to, or of the recording if it is a placeholder.
     pub executor: u64,
-    /// The stream of each slot in use, in order.
-    streams: Mutex<SmallVec<[Arc<dyn Progress>; 2]>>,
+    /// Whether any slot has spilled, and whether one of those may hold a write. Set under the lock.
+    has_spilled: AtomicBool,
+    has_spilled_write: AtomicBool,
+    spill: Spill,
+    members: Mutex<SmallVec<[Member; 2]>>,
+}
+
+/// A stream, and where its slot is.
+#[derive(Clone)]
+struct Member {
+    stream: Arc<dyn Progress>,
+    spilled_to: Option<Arc<Group>>,
+    index: usize,
 }
 
 impl Usage {
     pub fn new(executor: u64) -> Self {
-        Self { first: Group::default(), executor, streams: Mutex::default() }
+        Self {
+            first: Group::default(),
+            executor,
+            has_spilled: AtomicBool::new(false),
+            has_spilled_write: AtomicBool::new(false),
+            spill: Spill::default(),
+            members: Mutex::default(),
+        }
     }
 
-    fn slots(&self) -> impl Iterator<Item = Slot<'_>> {
-        std::iter::successors(Some(&self.first), |group| group.next.get().map(|next| &**next))
-            .flat_map(|group| (0..GROUP).map(|index| group.slot(index)))
+    fn slots<'a>(&'a self, members: &'a [Member]) -> impl Iterator<Item = (Slot<'a>, &'a Member)> {
+        members.iter().map(|member| {
+            (member.spilled_to.as_deref().unwrap_or(&self.first).slot(member.index), member)
+        })
     }
 
     /// Whether stream `id` has a slot and `access` can conflict with no other stream.
-    #[inline]
+    #[inline(always)]
     pub fn is_ready(&self, id: u64, access: Access) -> bool {
-        let (mut group, mut found) = (&self.first, false);
-        loop {
-            for index in 0..GROUP {
-                let slot = group.slot(index);
-                match slot.id.load(Acquire) {
-                    same if same == id && access == Access::Keep => return true,
-                    same if same == id => found = true,
-                    0 => return found,
-                    _ if access == Access::Keep => {}
-                    _ if slot.write.load(Acquire) != 0 => return false,
-                    _ if access.writes() && slot.used.load(Acquire) != 0 => return false,
-                    _ => {}
+        // The flag is read first: it may have been cleared for a write that is in the first slots.
+        let is_clear = |others: &[usize]| {
+            let numbers = |field: fn(Slot<'_>) -> u64| {
+                others.iter().fold(0, |all, &other| all | field(self.first.slot(other)))
+            };
+            match access {
+                Access::Keep => true,
+                Access::Read => {
+                    !self.has_spilled_write.load(Acquire)
+                        && numbers(|slot| slot.write.load(Acquire)) == 0
+                }
+                _ => {
+                    !self.has_spilled.load(Acquire)
+                        && numbers(|slot| slot.write.load(Acquire) | slot.used.load(Acquire)) == 0
                 }
             }
-            let Some(next) = group.next.get() else { return found };
-            group = next;
+        };
+        match self.first.position(id) {
+            Some(0) => is_clear(&[1, 2]),
+            Some(1) => is_clear(&[0, 2]),
+            Some(_) => is_clear(&[0, 1]),
+            None => self.spill.find(id).is_some() && is_clear(&[0, 1, 2]),
         }
     }
 
     /// Gives `stream` a slot, and adds what it must wait for before `access`.
-    #[cold]
     pub fn prepare(&self, stream: &Arc<dyn Progress>, access: Access, waits: &mut Waits) {
-        self.conflicts(stream.timeline().id, access, waits);
-        self.claim(stream);
+        let id = stream.timeline().id;
+        self.conflicts(id, access, waits);
+        if self.find(id).is_none() {
+            self.claim(stream);
+        }
     }
 
     /// Adds the unfinished or failed uses that conflict with `access`, but for those of stream `id`.
@@ -127,13 +135,15 @@ impl Usage {
         if access == Access::Keep {
             return;
         }
-        let streams = self.streams.lock();
-        for (slot, stream) in self.slots().zip(&*streams) {
+        let (members, mut spilled_write) = (self.members.lock(), false);
+        for (slot, Member { stream, spilled_to, .. }) in self.slots(&members) {
+            let write = slot.live_write(&**stream);
+            spilled_write |= write.is_some() && spilled_to.is_some();
             if slot.id.load(Relaxed) == id {
                 continue;
             }
             let mut wait = |number, kind| waits.push((Stamp::new(stream.clone(), number), kind));
-            let write = slot.live_write(&**stream).filter(|_| access.needs_contents());
+            let write = write.filter(|_| access.needs_contents());
             if let Some(write) = write {
                 wait(write, WaitKind::Data);
             }
@@ -143,79 +153,114 @@ impl Usage {
                 wait(used, WaitKind::Order);
             }
         }
+        self.has_spilled_write.store(spilled_write, Release);
     }
 
     /// Finds or makes the slot of `stream`. A slot is taken over once its stream is gone and nothing
     /// in it matters, so a long-lived kernel does not grow with every stream that ever used it.
+    #[cold]
     fn claim(&self, stream: &Arc<dyn Progress>) -> Slot<'_> {
         let id = stream.timeline().id;
         // Declared first, so that it drops after the lock: it may hold a user's error.
-        let _evicted;
-        let mut streams = self.streams.lock();
+        let mut _evicted = None;
+        let mut members = self.members.lock();
         if let Some(slot) = self.find(id) {
             return slot;
         }
-        let stale = self.slots().zip(&mut *streams).find(|(slot, old)| {
-            old.timeline().is_over()
-                && slot.live_use(&***old).is_none()
-                && slot.live_write(&***old).is_none()
-        });
-        let slot = if let Some((slot, old)) = stale {
-            _evicted = std::mem::replace(old, stream.clone());
-            slot
-        } else {
-            let index = streams.len();
-            streams.push(stream.clone());
-            let group =
-                (0..index / GROUP).fold(&self.first, |g, _| g.next.get_or_init(Box::default));
-            group.slot(index % GROUP)
-        };
-        slot.id.store(id, Release);
-        slot
+        let groups = std::iter::once(None).chain(self.spill.bucket(id).map(Some));
+        for (spilled_to, index) in
+            groups.flat_map(|group| (0..GROUP).map(move |index| (group, index)))
+        {
+            let slot = spilled_to.map_or(&self.first, |group| group).slot(index);
+            let holder = slot.id.load(Relaxed);
+            if holder != 0 {
+                let is_stale = |old: &dyn Progress| {
+                    old.timeline().id == holder
+                        && old.timeline().is_over()
+                        && slot.live_use(old).is_none()
+                        && slot.live_write(old).is_none()
+                };
+                let Some(stale) = members.iter().position(|old| is_stale(&*old.stream)) else {
+                    continue;
+                };
+                _evicted = Some(members.swap_remove(stale));
+            }
+            members.push(Member { stream: stream.clone(), spilled_to: spilled_to.cloned(), index });
+            self.has_spilled.fetch_or(spilled_to.is_some(), AcqRel);
+            slot.id.store(id, Release);
+            return slot;
+        }
+        unreachable!("a bucket has no end")
     }
 
-    #[inline]
     fn find(&self, id: u64) -> Option<Slot<'_>> {
-        let mut group = &self.first;
-        loop {
-            if let Some(index) = group.ids.iter().position(|slot| slot.load(Relaxed) == id) {
-                return Some(group.slot(index));
-            }
-            group = group.next.get()?;
-        }
+        self.first.position(id).map(|index| self.first.slot(index)).or_else(|| self.spill.find(id))
     }
 
     /// Notes a use by command `number` of stream `id`, which has a slot and holds its producer lock.
-    #[inline]
+    #[inline(always)]
     pub fn record(&self, id: u64, access: Access, number: u64) {
-        let Some(slot) = self.find(id) else { return debug_assert!(false, "no slot was prepared") };
         if access == Access::Overwrite {
             self.forget_writes();
         }
-        overwrite(slot.used, number);
-        if access.writes() {
-            overwrite(slot.write, number);
+        match self.first.position(id) {
+            Some(index) => self.first.slot(index).record(number, access.writes()),
+            None => self.record_spilled(id, access, number),
+        }
+    }
+
+    fn record_spilled(&self, id: u64, access: Access, number: u64) {
+        let Some(slot) = self.spill.find(id) else {
+            return debug_assert!(false, "no slot was prepared");
+        };
+        let lock = access.writes().then(|| self.members.lock());
+        slot.record(number, access.writes());
+        if lock.is_some() {
+            self.has_spilled_write.store(true, Release);
+        }
+    }
+
+    /// Says that a write just recorded follows `waits`, so that whoever follows it need not.
+    pub fn supersede(&self, waits: &Waits) {
+        if waits.is_empty() || !self.has_spilled.load(Acquire) {
+            return;
+        }
+        let _members = self.members.lock();
+        for (stamp, kind) in waits {
+            let Some(slot) = self.spill.find(stamp.timeline().id) else { continue };
+            live(slot.used, |used| used <= stamp.number());
+            live(slot.write, |write| write <= stamp.number() && kind.passes_failure());
         }
     }
 
     /// Declares the contents irrelevant. Unfinished writes still count as uses.
     pub fn forget_writes(&self) {
-        self.slots().for_each(|slot| slot.write.store(0, Release));
+        if self.has_spilled_write.load(Acquire) {
+            let members = self.members.lock();
+            self.slots(&members).for_each(|(slot, _)| slot.write.store(0, Release));
+            self.has_spilled_write.store(false, Release);
+        }
+        (0..GROUP).for_each(|index| self.first.slot(index).write.store(0, Release));
     }
 
     /// The last use on each stream, where that is not known to have finished.
     pub fn pending(&self) -> SmallVec<[Stamp; 2]> {
-        let streams = self.streams.lock();
-        let live = |(slot, stream): (Slot<'_>, &Arc<dyn Progress>)| {
+        let members = self.members.lock();
+        let live = |(slot, Member { stream, .. }): (Slot<'_>, &Member)| {
             slot.live_use(&**stream).map(|number| Stamp::new(stream.clone(), number))
         };
-        self.slots().zip(&*streams).filter_map(live).collect()
+        self.slots(&members).filter_map(live).collect()
     }
 
     /// Which streams have uses not known to have finished.
     pub fn users(&self) -> Users {
-        let streams = self.streams.lock();
-        let live = self.slots().zip(&*streams).filter(|(slot, s)| slot.live_use(&***s).is_some());
+        let is_unused = |index| self.first.slot(index).used.load(Acquire) == 0;
+        if !self.has_spilled.load(Acquire) && (0..GROUP).all(is_unused) {
+            return Users::None;
+        }
+        let members = self.members.lock();
+        let live =
+            self.slots(&members).filter(|(slot, member)| slot.live_use(&*member.stream).is_some());
         live.fold(Users::None, |users, (slot, _)| match users {
             Users::None => Users::One(slot.id.load(Relaxed)),
             _ => Users::Many,
@@ -224,13 +269,15 @@ impl Usage {
 
     /// Takes on what still matters in `other`. No stream may be enqueueing on either.
     pub fn inherit(&self, other: &Self) {
-        let streams = other.streams.lock().clone();
-        for (from, stream) in other.slots().zip(&streams) {
+        let members = other.members.lock().clone();
+        for (from, Member { stream, .. }) in other.slots(&members) {
             let (used, write) = (from.live_use(&**stream), from.live_write(&**stream));
             if used.is_some() || write.is_some() {
                 let to = self.claim(stream);
                 to.used.fetch_max(used.unwrap_or(0), AcqRel);
                 to.write.fetch_max(write.unwrap_or(0), AcqRel);
+                self.has_spilled_write
+                    .fetch_or(write.is_some() && self.has_spilled.load(Acquire), AcqRel);
             }
         }
     }
@@ -244,41 +291,57 @@ pub(crate) enum Users {
     Many,
 }
 
-impl Group {
-    #[inline]
-    fn slot(&self, index: usize) -> Slot<'_> {
-        Slot { id: &self.ids[index], write: &self.writes[index], used: &self.uses[index].0 }
-    }
-}
+#[cfg(all(test, not(se_loom)))]
+mod tests {
+    use super::*;
+    use crate::backend::Timeline;
 
-impl Slot<'_> {
-    fn live_use(self, stream: &dyn Progress) -> Option<u64> {
-        live(self.used, |number| stream.timeline().completed() >= number)
+    /// Checks the waits of random uses by many streams against a list of all uses.
+    #[test]
+    fn a_use_follows_every_unfinished_use_that_it_conflicts_with() {
+        for (seed, count) in [(1, 2), (2, 5), (3, 70)] {
+            let (mut random, usage) = (fastrand::Rng::with_seed(seed), Usage::new(0));
+            let streams: Vec<Arc<dyn Progress>> =
+                (0..count).map(|_| Arc::new(Timeline::new("")) as _).collect();
+            // For each stream, the last command of each stream that it is known to follow.
+            let mut clocks = vec![vec![0; count]; count];
+            let mut history: Vec<(usize, Access, Vec<u64>)> = Vec::new();
+            for number in 1..1500 {
+                let index = random.usize(..count);
+                let (stream, id) = (&streams[index], streams[index].timeline().id);
+                let access = [Access::Read, Access::Read, Access::Write, Access::Overwrite]
+                    [random.usize(..4)];
+                let mut waits = Waits::new();
+                if !usage.is_ready(id, access) {
+                    usage.prepare(stream, access, &mut waits);
+                }
+                usage.record(id, access, number);
+                if access.writes() {
+                    usage.supersede(&waits);
+                }
+                let clock = &mut clocks[index];
+                for (stamp, _) in &waits {
+                    let awaited = &history[stamp.number() as usize - 1].2;
+                    clock.iter_mut().zip(awaited).for_each(|(own, other)| *own = *other.max(own));
+                }
+                clock[index] = number;
+                for (old, (other, old_access, _)) in (1..).zip(&history) {
+                    let conflicts = access.writes() || old_access.writes();
+                    let is_done = streams[*other].timeline().completed() >= old;
+                    assert!(
+                        !conflicts || is_done || clock[*other] >= old,
+                        "{number} races with {old}"
+                    );
+                }
+                history.push((index, access, clock.clone()));
+                if random.u8(..20) == 0 {
+                    let finished = &history[random.usize(..history.len())].2;
+                    streams
+                        .iter()
+                        .zip(finished)
+                        .for_each(|(stream, &done)| stream.timeline().advance(done));
+                }
+            }
+        }
     }
-
-    fn live_write(self, stream: &dyn Progress) -> Option<u64> {
-        let timeline = stream.timeline();
-        live(self.write, |number| timeline.completed() >= number && !timeline.failed_by(number))
-    }
-}
-
-/// A compare-and-swap that this races with comes before it or fails, so the store is never lost. Loom
-/// leaves a store unordered with a concurrent swap, and is shown that order by another swap.
-#[inline]
-fn overwrite(cell: &AtomicU64, number: u64) {
-    if cfg!(se_loom) { _ = cell.swap(number, Release) } else { cell.store(number, Release) }
-}
-
-/// The number in `cell`, unless it is `settled`, in which case it is cleared for the next to look.
-fn live(cell: &AtomicU64, settled: impl Fn(u64) -> bool) -> Option<u64> {
-    let number = cell.load(Acquire);
-    if number == 0 {
-        return None;
-    }
-    if !settled(number) {
-        return Some(number);
-    }
-    // Losing means that the owner has stored a later use, which raced with ours and must stay.
-    let _ = cell.compare_exchange(number, 0, AcqRel, Relaxed);
-    None
 }
