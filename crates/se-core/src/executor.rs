@@ -48,6 +48,8 @@ pub(crate) struct Shared {
     pub modules: ModuleCache,
     /// One value of each type that [`Executor::state`] was asked for.
     states: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+    #[cfg(feature = "library")]
+    pub libraries: crate::library::provider::Libraries,
     device_pool: Pool,
     pinned_pool: Pool,
     platform: Platform,
@@ -73,6 +75,8 @@ impl Executor {
             spares: Spares::default(),
             modules: ModuleCache::default(),
             states: Mutex::default(),
+            #[cfg(feature = "library")]
+            libraries: Default::default(),
             device,
             description,
             platform,
@@ -118,7 +122,8 @@ impl Executor {
     /// This executor's one `T`, made on first use and dropped when the executor closes. It is for
     /// libraries that keep something for each device.
     ///
-    /// A handle inside it would keep the executor open for ever: [`park`](crate::Buffer::park) buffers.
+    /// A handle inside it would keep the executor open for ever: [`park`](crate::Buffer::park) buffers,
+    /// and keep kernels in a [`KernelCell`](crate::KernelCell).
     pub fn state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
         let find = |states: &[Arc<dyn Any + Send + Sync>]| {
             states.iter().find_map(|state| state.clone().downcast().ok())
@@ -222,6 +227,10 @@ impl Executor {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        // These go first, because the kernels in them may join the reclaimer.
+        self.states.get_mut().clear();
+        #[cfg(feature = "library")]
+        drop(std::mem::take(&mut self.libraries));
         for block in [&self.device_pool, &self.pinned_pool].into_iter().flat_map(Pool::take_all) {
             self.reclaimer.retire(block.usage.pending(), block);
         }

@@ -44,6 +44,8 @@ mod event;
 mod executor;
 pub mod host;
 mod kernel;
+#[cfg(feature = "library")]
+pub mod library;
 mod memory;
 mod module;
 mod options;
@@ -66,9 +68,18 @@ pub use executor::Executor;
 pub use host::kernel::HostKernel;
 pub use host::parts::{Chunk, Chunks, Divided, Group, Rows, Tile, Tiles};
 pub use kernel::args::{Args, Argument, ArgumentValue};
+pub use kernel::cell::KernelCell;
 pub use kernel::signature::{Arg, ArgTuple, In, InOut, Out, Param, Signature};
 pub use kernel::spec::{CachePreference, KernelSpec};
 pub use kernel::{Kernel, KernelInfo, TypedKernel};
+#[cfg(feature = "blas")]
+pub use library::blas;
+#[cfg(feature = "dnn")]
+pub use library::dnn;
+#[cfg(feature = "fft")]
+pub use library::fft;
+#[cfg(feature = "rng")]
+pub use library::rng;
 pub use memory::address::DeviceAddress;
 pub use memory::buffer::{Buffer, HostBuffer};
 pub use memory::parked::Parked;

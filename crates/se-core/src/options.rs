@@ -25,6 +25,9 @@ pub struct ExecutorOptions {
     pub thread_pool: Option<Arc<ThreadPool>>,
     /// The most device memory that the pool holds, in use or cached. The default is all of it.
     pub memory_limit: Option<usize>,
+    /// The math libraries' providers, by name. The default for each is the best that opens.
+    #[cfg(feature = "library")]
+    pub providers: std::collections::BTreeMap<crate::library::Library, String>,
 }
 
 impl ExecutorOptions {
@@ -72,6 +75,8 @@ impl ExecutorOptions {
             FailedPrecondition,
             "the executor is already open on another thread pool"
         );
+        #[cfg(feature = "library")]
+        self.check_providers_agree_with(open)?;
         for (name, asked, has) in [
             ("threads", self.threads, open.threads),
             ("memory_limit", self.memory_limit, open.memory_limit),

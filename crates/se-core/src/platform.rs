@@ -159,6 +159,8 @@ impl Platform {
     pub fn private_executor(self, ordinal: usize, options: &ExecutorOptions) -> Result<Executor> {
         self.check_ordinal(ordinal)?;
         options.validate()?;
+        #[cfg(feature = "library")]
+        options.check_providers_exist(self.id())?;
         let device = self.0.backend.open(ordinal, options)?;
         Ok(Executor::new(self, ordinal, options.clone(), device))
     }

@@ -18,6 +18,7 @@
 //! | `cuda` | NVIDIA GPUs. The driver is found at run time, so building needs no toolkit |
 //! | `rocm` | AMD GPUs, likewise |
 //! | `rocm-link` | `rocm`, with HIP linked at build time through `hip-sys` |
+//! | `blas`, `fft`, `rng`, `dnn` | That math library, on every enabled back end |
 //! | `ndarray` | Conversions between literals and `ndarray` arrays |
 //! | `serde` | `Serialize` for device descriptions |
 

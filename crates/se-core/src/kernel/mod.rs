@@ -1,6 +1,7 @@
 //! Loaded kernels.
 
 pub(crate) mod args;
+pub(crate) mod cell;
 mod check;
 mod hint;
 pub(crate) mod signature;
@@ -15,6 +16,7 @@ use std::sync::atomic::AtomicBool;
 use self::spec::{Entry, Packing};
 use crate::backend::{Device, Function};
 use crate::module::Loaded;
+use crate::track::reclaim::Reclaimer;
 use crate::track::usage::Usage;
 use crate::{
     Args, Argument, Dim3, Error, Executor, KernelSpec, Module, ModuleSpec, Result, Signature,
@@ -63,12 +65,12 @@ pub struct KernelInfo {
 /// # Ok::<(), se_core::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Kernel(Arc<Inner>);
+pub struct Kernel(Arc<Inner>, Executor);
 
 struct Inner {
     usage: Usage,
     code: Arc<Code>,
-    executor: Executor,
+    reclaimer: Arc<Reclaimer>,
     name: String,
     arity: usize,
     alignment: usize,
@@ -170,18 +172,21 @@ impl Executor {
             InvalidArgument,
             "the alignment {alignment} of kernel `{name}` is not a power of two up to {MAX_ALIGNMENT}"
         );
-        Ok(Kernel(Arc::new(Inner {
-            usage: Usage::new(self.0.id),
-            code: Arc::new(code),
-            executor: self.clone(),
-            name: name.clone(),
-            shared_bytes: spec.shared_bytes,
-            packing: spec.packing.clone(),
-            advised: AtomicBool::new(false),
-            arity,
-            alignment,
-            info,
-        })))
+        Ok(Kernel(
+            Arc::new(Inner {
+                usage: Usage::new(self.0.id),
+                code: Arc::new(code),
+                reclaimer: self.0.reclaimer.clone(),
+                name: name.clone(),
+                shared_bytes: spec.shared_bytes,
+                packing: spec.packing.clone(),
+                advised: AtomicBool::new(false),
+                arity,
+                alignment,
+                info,
+            }),
+            self.clone(),
+        ))
     }
 }
 
@@ -219,7 +224,7 @@ impl Kernel {
     /// The executor that it belongs to.
     #[inline]
     pub fn executor(&self) -> &Executor {
-        &self.0.executor
+        &self.1
     }
 
     /// How many groups of this size, with this much dynamic shared memory, fit on one core at once.
@@ -276,7 +281,7 @@ impl Kernel {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.executor.0.reclaimer.retire(self.usage.pending(), Box::new(self.code.clone()));
+        self.reclaimer.retire(self.usage.pending(), Box::new(self.code.clone()));
     }
 }
 
