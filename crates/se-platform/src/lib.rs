@@ -24,6 +24,12 @@
 
 #[cfg(doctest)]
 mod misuse;
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+mod readme {}
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/guide.md")]
+mod guide {}
 
 pub use se_core::*;
 #[cfg(feature = "cuda")]
