@@ -1,16 +1,12 @@
-//! Running user code: the guard around it, and the threads that may block in it.
+//! Running user code, and the guard around it.
 
 use std::any::Any;
 use std::cell::Cell;
-use std::collections::VecDeque;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
-use crate::backend::Timeline;
+use crate::backend::{Timeline, spawn_blocking};
 use crate::{Error, ErrorKind, Result};
 
 thread_local!(static IN_USER_WORK: Cell<bool> = const { Cell::new(false) });
@@ -89,77 +85,31 @@ impl Callback {
         Self { work: Box::new(work), timeline }
     }
 
-    /// Runs the callback as command `number` on a thread that may block, or drops it there if the
-    /// stream has failed. Reports any failure, and calls `then`, which should complete the command.
+    /// Calls [`run`](Self::run) on a thread that may block, and then `then`, which should complete the
+    /// command.
     pub fn spawn(self, number: u64, then: impl FnOnce() + Send + 'static) {
-        let Self { work, timeline } = self;
         spawn_blocking(move || {
-            if let Err(error) = work(timeline.failed_by(number)) {
-                timeline.fail(number, &error);
-                let _ = guarded(move || {
-                    drop(error);
-                    Ok(())
-                });
-            }
+            self.run(number);
             then();
         });
+    }
+
+    /// Runs the callback as command `number`, or drops it if the stream has failed, and reports any
+    /// failure. The thread should be one of [`spawn_blocking`]'s.
+    pub fn run(self, number: u64) {
+        let Self { work, timeline } = self;
+        if let Err(error) = work(timeline.failed_by(number)) {
+            timeline.fail(number, &error);
+            let _ = guarded(move || {
+                drop(error);
+                Ok(())
+            });
+        }
     }
 }
 
 impl fmt::Debug for Callback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Callback").finish_non_exhaustive()
-    }
-}
-
-type Job = Box<dyn FnOnce() + Send>;
-
-struct Threads {
-    jobs: VecDeque<Job>,
-    /// Threads that will look at `jobs` before they block in one or exit.
-    idle: usize,
-}
-
-static THREADS: Mutex<Threads> = Mutex::new(Threads { jobs: VecDeque::new(), idle: 0 });
-static JOB_ADDED: Condvar = Condvar::new();
-const IDLE_THREAD_LIFE: Duration = Duration::from_secs(2);
-
-/// Runs `job` on one of the runtime's threads. It may block: each job in progress has a thread to
-/// itself. Threads are reused, and end when idle.
-pub fn spawn_blocking(job: impl FnOnce() + Send + 'static) {
-    let mut threads = THREADS.lock();
-    threads.jobs.push_back(Box::new(job));
-    if threads.idle >= threads.jobs.len() {
-        drop(threads);
-        JOB_ADDED.notify_one();
-        return;
-    }
-    threads.idle += 1;
-    drop(threads);
-    // When the system has no thread to give, wait for it to have one, or for ours to take the job.
-    while std::thread::Builder::new().name("se-callback".into()).spawn(serve).is_err() {
-        std::thread::sleep(Duration::from_millis(1));
-        let mut threads = THREADS.lock();
-        if threads.idle > threads.jobs.len() {
-            threads.idle -= 1;
-            return;
-        }
-    }
-}
-
-fn serve() {
-    let mut threads = THREADS.lock();
-    loop {
-        if let Some(job) = threads.jobs.pop_front() {
-            threads.idle -= 1;
-            // A job can run users' destructors; the panic hook has already shown their panic.
-            MutexGuard::unlocked(&mut threads, || drop(catch_unwind(AssertUnwindSafe(job))));
-            threads.idle += 1;
-        } else if JOB_ADDED.wait_for(&mut threads, IDLE_THREAD_LIFE).timed_out()
-            && threads.jobs.is_empty()
-        {
-            threads.idle -= 1;
-            return;
-        }
     }
 }

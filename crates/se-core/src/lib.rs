@@ -35,6 +35,7 @@
 compile_error!("StreamExecutor needs a 64-bit target: device addresses are `usize`");
 
 pub mod backend;
+mod blocking;
 mod callback;
 mod command_buffer;
 mod description;

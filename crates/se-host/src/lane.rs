@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use se_core::backend::{Progress, Stamp, Timeline};
+use se_core::backend::{Progress, Stamp, Timeline, spawn_blocking};
 use se_core::host::float_mode_is_default;
 use smallvec::SmallVec;
 
@@ -186,14 +186,9 @@ impl Lane {
                         }
                     }
                     Op::Callback(_) => {
-                        let Op::Callback(callback) = record.read() else { unreachable!() };
-                        reader.pop();
                         // The claim goes with the callback, which holds later commands.
                         let lane = self.shared();
-                        callback.spawn(number, move || {
-                            lane.timeline.complete(number);
-                            lane.release(number);
-                        });
+                        spawn_blocking(move || lane.run_callbacks(done));
                         return Stop::Busy;
                     }
                     ref op => {
@@ -214,6 +209,28 @@ impl Lane {
         // SAFETY: claimed above.
         unsafe { self.release(done) };
         stop
+    }
+
+    /// Runs the callbacks that follow command `done`, up to the first command of another kind.
+    ///
+    /// # Safety
+    ///
+    /// The caller has the claim, and gives it up.
+    unsafe fn run_callbacks(&self, mut done: u64) {
+        // SAFETY: as in `run`. Loading the gate acquires the records pushed since the claim.
+        unsafe {
+            let reader = (*self.reader.get()).as_mut().unwrap_unchecked();
+            while done < self.gate.load().pushed() {
+                let record = reader.peek().cast::<Op>();
+                let Op::Callback(callback) = &*record else { break };
+                let callback = std::ptr::read(callback);
+                reader.pop();
+                done += 1;
+                callback.run(done);
+                self.timeline.complete(done);
+            }
+            self.release(done);
+        }
     }
 
     /// Runs a command that stays on this thread, or says why it cannot end yet.

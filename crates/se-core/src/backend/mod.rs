@@ -21,7 +21,8 @@ pub use inventory;
 pub use queue::{Interop, NewStream, Progress, Queue, Stopwatch};
 pub use step::{LaunchStep, Operand, Place, Plan, Planner, Step};
 
-pub use crate::callback::{Callback, in_user_work, spawn_blocking};
+pub use crate::blocking::spawn_blocking;
+pub use crate::callback::{Callback, in_user_work};
 pub use crate::command_buffer::dependencies::dependencies;
 pub use crate::command_buffer::drive::HostStep;
 pub use crate::platform::Registration;
