@@ -7,6 +7,7 @@ mod event_hop;
 mod gpu;
 mod grid;
 mod infeed;
+mod operations;
 mod relayout;
 mod round_trip;
 mod saxpy;
@@ -24,6 +25,7 @@ const ALL: &[fn() -> Vec<Case>] = &[
     copy::cases,
     relayout::cases,
     infeed::cases,
+    operations::cases,
     gpu::cases,
 ];
 
