@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::anyhow;
 use se_core::{
-    Buffer, Executor, ExecutorOptions, In, InOut, KernelSpec, LaunchDims, Module, ModuleSpec, Out,
-    Platform, Result, Signature, Sink, Stream, TypedKernel, View, ViewMut,
+    Arg, Buffer, Executor, ExecutorOptions, In, InOut, KernelSpec, LaunchDims, Module, ModuleSpec,
+    Out, Platform, Result, Signature, Sink, Stream, TypedKernel, View, ViewMut,
 };
 
 use crate::support::{Hold, Outcome};
@@ -114,7 +114,7 @@ impl Rig {
     pub fn blend<'a>(
         &self,
         sink: &Sink,
-        salt: u32,
+        salt: impl Arg<'a, u32>,
         x: impl Into<View<'a, u32>>,
         y: impl Into<ViewMut<'a, u32>>,
     ) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The conformance suite on the host, with one, two and eight compute threads.
+//! The conformance suite on the host, with 1, 2 and 32 compute threads.
 
 mod common;
 
@@ -46,5 +46,5 @@ impl Harness for Host {
 }
 
 fn main() -> std::process::ExitCode {
-    se_conformance::run([1, 2, 8].map(|threads| Host { threads }))
+    se_conformance::run([1, 2, 32].map(|threads| Host { threads }))
 }

@@ -12,7 +12,7 @@ use crate::runner::cases;
 use crate::support::*;
 
 /// Records a loop of `left - 1` rounds.
-fn count_down(
+pub(super) fn count_down(
     rig: &Rig,
     recorder: &Recorder,
     left: &mut Buffer<u32>,
