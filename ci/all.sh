@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# All that CI checks: the linters, the tests against the vendors' libraries, and the test matrix.
+# All that CI checks: the linters, the tests against the vendors' libraries, a short stress, and the
+# test matrix.
 #
 # Needs Rust and micromamba. As root on Debian or Ubuntu, it installs whatever else is missing.
 set -euo pipefail
@@ -35,4 +36,5 @@ else
     cargo xtask lint
 fi
 cargo xtask test --vendor
+cargo xtask stress --short
 cargo xtask test

@@ -4,6 +4,7 @@ mod bundle;
 mod lint;
 mod process;
 mod report;
+mod stress;
 mod test;
 
 use std::ffi::OsString;
@@ -25,11 +26,11 @@ enum Task {
         #[arg(long)]
         vendor: bool,
     },
-    /// Run the conformance suite's large feeds and soak its random test, in a release build
+    /// Run ten million random operations against a model, and the large feeds, in a release build
     Stress {
-        /// How long to keep starting rounds
-        #[arg(long, default_value_t = 300)]
-        seconds: u64,
+        /// Instead, run 200,000 operations in a debug build
+        #[arg(long)]
+        short: bool,
     },
     /// Write target/bundle, which runs the suite and the benchmarks on a GPU machine with no Rust
     Bundle,
@@ -48,7 +49,7 @@ fn main() -> Result<()> {
         Task::Lint => lint::all(),
         Task::Test { vendor: false } => test::all(),
         Task::Test { vendor: true } => test::vendor(),
-        Task::Stress { seconds } => test::stress(seconds),
+        Task::Stress { short } => stress::run(short),
         Task::Bundle => bundle::write(),
         Task::Ptx => run(&mut command("bash ci/vendor.sh cargo run -p se-cuda --example ptx")),
         Task::Bench { arguments } => {

@@ -37,6 +37,10 @@ impl Row {
         Ok(())
     }
 
+    pub fn passed(&self) -> usize {
+        self.counts[0]
+    }
+
     pub fn has_failed(&self) -> bool {
         self.counts[1] > 0
     }

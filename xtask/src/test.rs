@@ -1,9 +1,8 @@
-//! `cargo xtask test` and `cargo xtask stress`.
+//! `cargo xtask test`.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -13,7 +12,7 @@ use crate::report::{Row, conclude};
 
 const GPU_BACK_ENDS: [&str; 2] = ["cuda", "rocm"];
 /// Setting it makes a GPU back end's suite use the simulator, also where there is a device.
-const SIMULATOR_SEED: &str = "SE_SIM_SEED";
+pub const SIMULATOR_SEED: &str = "SE_SIM_SEED";
 /// These link to HIP, so only the vendor tier can test them.
 const LINKING_FEATURES: [&str; 2] = ["hip-sys", "rocm-link"];
 
@@ -39,26 +38,6 @@ pub fn vendor() -> Result<()> {
     let mut row = Row::new("vendor libraries");
     row.run_tests(&mut command("bash ci/vendor.sh"))?;
     conclude(&[row])
-}
-
-/// Runs the large feeds on the host. Then runs the random test, with one seed after another, until
-/// one fails or the time is up.
-pub fn stress(seconds: u64) -> Result<()> {
-    let mut large = Row::new("host, large feeds");
-    large.run_tests(suite("host").args(["--release", "large_feeds", "--", "--ignored"]))?;
-    let mut row = Row::new("host, random test");
-    let mut start = None;
-    let mut seed = 0;
-    loop {
-        seed += 1;
-        let mut round = suite("host");
-        row.run_tests(round.args(["--release", "random"]).env("SE_RANDOM_SEED", seed.to_string()))?;
-        // The first round includes the build.
-        let start = start.get_or_insert_with(Instant::now);
-        if row.has_failed() || start.elapsed().as_secs() >= seconds {
-            conclude(&[large, row]);
-        }
-    }
 }
 
 /// Everything but the conformance targets, which get rows of their own.
@@ -110,7 +89,7 @@ fn feature_sets() -> Result<Row> {
     Ok(row)
 }
 
-fn suite(back_end: &str) -> Command {
+pub fn suite(back_end: &str) -> Command {
     let mut command = command(&format!("cargo test -p se-{back_end} --test conformance"));
     command.env_remove(SIMULATOR_SEED);
     command
