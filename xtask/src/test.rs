@@ -22,6 +22,7 @@ pub fn all() -> Result<()> {
     let mut rows = vec![workspace(&metadata)?, loom(&metadata)?, feature_sets()?];
 
     rows.push(conformance("host", None)?);
+    rows.push(conformance("example-backend", None)?);
     for back_end in GPU_BACK_ENDS {
         let unforced = conformance(back_end, None)?;
         // With no device, that was already one of the simulator's three schedules.
@@ -97,7 +98,7 @@ pub fn suite(back_end: &str) -> Command {
 
 fn conformance(back_end: &str, seed: Option<u32>) -> Result<Row> {
     let (mut row, mut command) = (Row::new(back_end), suite(back_end));
-    if back_end == "host" {
+    if !GPU_BACK_ENDS.contains(&back_end) {
         row.ran_on = format!("hardware {} CPU", std::env::consts::ARCH);
     }
     if let Some(seed) = seed {

@@ -1,7 +1,5 @@
 //! The conformance suite on the host, with 1, 2 and 32 compute threads.
 
-mod common;
-
 use se_conformance::{Ability, Harness};
 use se_core::{DeviceAddress, DeviceDescription, ExecutorOptions, NativeHandles, Platform};
 
@@ -27,10 +25,7 @@ impl Harness for Host {
     }
 
     fn compile(&self, source: &str, _: &DeviceDescription) -> anyhow::Result<Vec<u8>> {
-        let folder = tempfile::tempdir()?;
-        let library = folder.path().join("kernels.so");
-        common::build_library("c++", source, &library, &["-fno-exceptions"])?;
-        Ok(std::fs::read(library)?)
+        se_conformance::support::compile_for_host(source)
     }
 
     unsafe fn foreign_copy(

@@ -30,6 +30,9 @@ mod readme {}
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/guide.md")]
 mod guide {}
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/back-ends.md")]
+mod back_ends {}
 
 pub use se_core::*;
 #[cfg(feature = "cuda")]

@@ -10,7 +10,6 @@ use se_core::{
 };
 use tempfile::TempDir;
 
-use crate::common::build_library;
 use crate::open;
 
 fn build(folder: &TempDir, options: &[&str]) -> Outcome<PathBuf> {

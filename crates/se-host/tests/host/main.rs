@@ -2,8 +2,6 @@
 
 mod allocations;
 mod closures;
-#[path = "../common/mod.rs"]
-mod common;
 mod foreign;
 mod pointers;
 mod waiters;
