@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 /// Each source and its PTX, from the folder of crates.
-const FILES: [(&str, &str); 2] = [
+const FILES: [(&str, &str); 3] = [
+    ("se-gpu/src/choose.cu", "se-cuda/src/choose.ptx"),
     ("se-gpu/src/delay.cu", "se-cuda/src/delay.ptx"),
     ("se-bench/src/gpu/kernels.cu", "se-bench/src/gpu/kernels.ptx"),
 ];

@@ -9,10 +9,12 @@ use std::sync::LazyLock;
 
 use cudarc::driver::sys::{
     CUDA_MEMCPY2D, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUfunc_cache,
-    CUfunction_attribute, CUjit_option, CUlaunchConfig, CUresult,
+    CUfunction_attribute, CUgraphEdgeData, CUgraphNodeParams, CUjit_option, CUlaunchAttributeID,
+    CUlaunchAttributeValue, CUlaunchConfig, CUresult, CUstreamCaptureMode,
 };
 use se_core::{ErrorKind, Result, ensure};
 use se_gpu::driver::{EventHandle, FunctionHandle, ModuleHandle, StreamHandle};
+use se_gpu::graph::{ExecHandle, GraphHandle, NodeHandle};
 use se_gpu::library::{Library, Places};
 use se_gpu::status::{Explain, Meaning, join_texts};
 
@@ -105,6 +107,25 @@ se_gpu::symbols! {
             config: *const CUlaunchConfig, function: FunctionHandle,
             parameters: *const *const c_void, extra: *mut *mut c_void,
         );
+
+        fn cuGraphCreate(graph: *mut GraphHandle, flags: c_uint);
+        fn cuGraphDestroy(graph: GraphHandle);
+        fn cuGraphAddNode_v2(
+            node: *mut NodeHandle, graph: GraphHandle, after: *const NodeHandle,
+            edges: *const CUgraphEdgeData, count: usize, parameters: *mut CUgraphNodeParams,
+        );
+        fn cuGraphKernelNodeSetAttribute(
+            node: NodeHandle, attribute: CUlaunchAttributeID, value: *const CUlaunchAttributeValue,
+        );
+        fn cuGraphConditionalHandleCreate(
+            condition: *mut u64, graph: GraphHandle, context: CUcontext, default: c_uint, flags: c_uint,
+        );
+        fn cuStreamBeginCapture_v2(stream: StreamHandle, mode: CUstreamCaptureMode);
+        fn cuStreamEndCapture(stream: StreamHandle, graph: *mut GraphHandle);
+        fn cuGraphInstantiateWithFlags(exec: *mut ExecHandle, graph: GraphHandle, flags: u64);
+        fn cuGraphExecDestroy(exec: ExecHandle);
+        fn cuGraphExecNodeSetParams(exec: ExecHandle, node: NodeHandle, parameters: *mut CUgraphNodeParams);
+        fn cuGraphLaunch(exec: ExecHandle, stream: StreamHandle);
     }
 }
 

@@ -28,7 +28,7 @@ const DELAY_PTX: &str = include_str!("delay.ptx");
 
 #[derive(Debug)]
 pub(crate) struct CudaContext {
-    api: &'static Api,
+    pub api: &'static Api,
     driver: CudaDriver,
     ordinal: usize,
     device: CUdevice,
@@ -59,6 +59,16 @@ impl Drop for CudaContext {
     fn drop(&mut self) {
         // SAFETY: this balances the retain in `open`. A failure leaves nothing more to undo.
         let _ = unsafe { self.api.cuDevicePrimaryCtxRelease_v2(self.device) };
+    }
+}
+
+/// Those of the destination and the source. Of each end's two addresses, the driver reads the one that
+/// its type selects.
+pub(crate) fn memory_types(direction: Direction) -> (sys::CUmemorytype, sys::CUmemorytype) {
+    match direction {
+        Direction::HostToDevice => (CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_HOST),
+        Direction::DeviceToHost => (CU_MEMORYTYPE_HOST, CU_MEMORYTYPE_DEVICE),
+        Direction::DeviceToDevice => (CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_DEVICE),
     }
 }
 
@@ -159,19 +169,18 @@ impl Context for CudaContext {
         width: usize,
         height: usize,
     ) -> Result<()> {
-        let memory = |is_host| if is_host { CU_MEMORYTYPE_HOST } else { CU_MEMORYTYPE_DEVICE };
-        // Of each end's two addresses, the driver reads the one that its memory type selects.
+        let (to_type, from_type) = memory_types(direction);
         let copy = sys::CUDA_MEMCPY2D {
             srcXInBytes: 0,
             srcY: 0,
-            srcMemoryType: memory(direction == Direction::HostToDevice),
+            srcMemoryType: from_type,
             srcHost: from.address as _,
             srcDevice: from.address as _,
             srcArray: ptr::null_mut(),
             srcPitch: from.pitch,
             dstXInBytes: 0,
             dstY: 0,
-            dstMemoryType: memory(direction == Direction::DeviceToHost),
+            dstMemoryType: to_type,
             dstHost: to.address as _,
             dstDevice: to.address as _,
             dstArray: ptr::null_mut(),

@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::{self, CUjit_option};
-use se_core::{LaunchDims, Result};
+use se_core::{Dim3, LaunchDims, Result};
 use se_gpu::driver::{
     Function, FunctionHandle, Launch, ModuleHandle, StreamHandle, count, extents,
 };
@@ -104,11 +104,7 @@ pub(crate) unsafe fn launch(
         }
         .check();
     };
-    let [x, y, z] = extents("cluster size", cluster)?;
-    // SAFETY: the attribute is plain data, and 0 is the ID of the one that is ignored.
-    let mut attribute: sys::CUlaunchAttribute = unsafe { mem::zeroed() };
-    attribute.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    attribute.value.clusterDim = sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x, y, z };
+    let mut attribute = cluster_attribute(cluster)?;
     let config = sys::CUlaunchConfig {
         gridDimX: gx,
         gridDimY: gy,
@@ -123,4 +119,13 @@ pub(crate) unsafe fn launch(
     };
     // SAFETY: as for a plain launch, and the attribute outlives the call.
     unsafe { api.cuLaunchKernelEx(&config, function, parameters, extra) }.check()
+}
+
+pub(crate) fn cluster_attribute(cluster: Dim3) -> Result<sys::CUlaunchAttribute> {
+    let [x, y, z] = extents("cluster size", cluster)?;
+    // SAFETY: the attribute is plain data, and 0 is the ID of the one that is ignored.
+    let mut attribute: sys::CUlaunchAttribute = unsafe { mem::zeroed() };
+    attribute.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attribute.value.clusterDim = sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x, y, z };
+    Ok(attribute)
 }

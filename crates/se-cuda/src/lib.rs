@@ -6,6 +6,7 @@
 mod api;
 mod context;
 mod driver;
+mod graph;
 mod kernel;
 mod nvrtc;
 

@@ -160,6 +160,27 @@ fn names_constants_and_layouts_match_the_headers() {
     layout!(CUlaunchConfig: gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ
         sharedMemBytes hStream attrs numAttrs);
     layout!(CUlaunchAttribute: id value);
+    layout!(CUgraphNodeParams: reserved0 reserved2);
+    layout!(CUDA_KERNEL_NODE_PARAMS_v3: func gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ
+        sharedMemBytes kernelParams extra);
+    layout!(CUDA_MEMCPY_NODE_PARAMS: copyCtx copyParams);
+    layout!(CUDA_MEMCPY3D: srcMemoryType srcHost srcDevice dstMemoryType dstHost dstDevice
+        WidthInBytes Height Depth);
+    layout!(CUDA_MEMSET_NODE_PARAMS_v2: dst value elementSize width height ctx);
+    layout!(CUDA_CHILD_GRAPH_NODE_PARAMS: graph);
+    layout!(CUDA_CONDITIONAL_NODE_PARAMS: handle size phGraph_out ctx);
+    equal(
+        "offsetof(CUgraphNodeParams, kernel)",
+        offset_of!(sys::CUgraphNodeParams, __bindgen_anon_1) as i64,
+    );
+    equal(
+        "offsetof(CUDA_CONDITIONAL_NODE_PARAMS, type)",
+        offset_of!(sys::CUDA_CONDITIONAL_NODE_PARAMS, type_) as i64,
+    );
+    constants!("", sys::CUgraphNodeType: CU_GRAPH_NODE_TYPE_KERNEL CU_GRAPH_NODE_TYPE_MEMCPY
+        CU_GRAPH_NODE_TYPE_MEMSET CU_GRAPH_NODE_TYPE_GRAPH CU_GRAPH_NODE_TYPE_CONDITIONAL);
+    constants!("", sys::CUgraphConditionalNodeType: CU_GRAPH_COND_TYPE_WHILE CU_GRAPH_COND_TYPE_SWITCH);
+    constants!("", sys::CUstreamCaptureMode: CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     constants!("CUDA_", code: SUCCESS);
     constants!("CUDA_ERROR_", code: INVALID_VALUE OUT_OF_MEMORY DEINITIALIZED NOT_FOUND NOT_READY
         PEER_ACCESS_ALREADY_ENABLED LAUNCH_FAILED);

@@ -13,6 +13,7 @@ use se_core::{
 };
 
 use crate::delay::DelayKernel;
+use crate::graph::Graphs;
 use crate::image::Image;
 
 /// The static plus dynamic shared memory that a kernel may use without
@@ -32,6 +33,7 @@ macro_rules! handles {
         unsafe impl Sync for $name {}
     )*};
 }
+pub(crate) use handles;
 
 handles! {
     /// A `CUstream` or `hipStream_t`.
@@ -73,6 +75,17 @@ pub enum Pattern {
     U16(u16),
     /// Four bytes.
     U32(u32),
+}
+
+impl Pattern {
+    /// The value, and how many of its low bytes count.
+    pub fn value_and_size(self) -> (c_uint, c_uint) {
+        match self {
+            Self::U8(value) => (value.into(), 1),
+            Self::U16(value) => (value.into(), 2),
+            Self::U32(value) => (value, 4),
+        }
+    }
 }
 
 /// A kernel that is on the device, so that launching it loads nothing.
@@ -144,7 +157,7 @@ pub trait Driver: Debug + Send + Sync {
 /// }
 /// ```
 #[allow(clippy::missing_safety_doc, reason = "the trait states the one contract of all methods")]
-pub trait Context: Debug + Send + Sync {
+pub trait Context: Graphs + Debug + Send + Sync {
     /// The device's index in its driver.
     fn ordinal(&self) -> usize;
     /// The device.

@@ -5,10 +5,11 @@ use std::sync::LazyLock;
 
 use se_core::{ErrorKind, Result};
 use se_gpu::driver::{EventHandle, FunctionHandle, ModuleHandle, StreamHandle};
+use se_gpu::graph::{ExecHandle, GraphHandle, NodeHandle};
 use se_gpu::library::Library;
 use se_gpu::status::{Explain, Meaning, code, join_texts};
 
-use crate::sys::{self, Properties};
+use crate::sys::{self, Properties, hipKernelNodeParams, hipMemsetParams};
 
 /// Declares the table, and `linked`, which gives the address of a call that `hip-sys` declares.
 /// Only addresses are taken from there, because its `hipError_t` is an enum that lacks newer codes.
@@ -97,6 +98,39 @@ calls! {
             block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
             stream: StreamHandle, parameters: *const *const c_void, extra: *mut *mut c_void,
         );
+
+        fn hipGraphCreate(graph: *mut GraphHandle, flags: c_uint);
+        fn hipGraphDestroy(graph: GraphHandle);
+        fn hipGraphAddKernelNode(
+            node: *mut NodeHandle, graph: GraphHandle, after: *const NodeHandle, count: usize,
+            kernel: *const hipKernelNodeParams,
+        );
+        fn hipGraphAddMemcpyNode1D(
+            node: *mut NodeHandle, graph: GraphHandle, after: *const NodeHandle, count: usize,
+            to: *mut c_void, from: *const c_void, bytes: usize, kind: c_int,
+        );
+        fn hipGraphAddMemsetNode(
+            node: *mut NodeHandle, graph: GraphHandle, after: *const NodeHandle, count: usize,
+            memset: *const hipMemsetParams,
+        );
+        fn hipGraphAddChildGraphNode(
+            node: *mut NodeHandle, graph: GraphHandle, after: *const NodeHandle, count: usize,
+            child: GraphHandle,
+        );
+        fn hipStreamBeginCapture(stream: StreamHandle, mode: c_int);
+        fn hipStreamEndCapture(stream: StreamHandle, graph: *mut GraphHandle);
+        fn hipGraphInstantiateWithFlags(exec: *mut ExecHandle, graph: GraphHandle, flags: u64);
+        fn hipGraphExecDestroy(exec: ExecHandle);
+        fn hipGraphExecKernelNodeSetParams(
+            exec: ExecHandle, node: NodeHandle, kernel: *const hipKernelNodeParams,
+        );
+        fn hipGraphExecMemcpyNodeSetParams1D(
+            exec: ExecHandle, node: NodeHandle, to: *mut c_void, from: *const c_void, bytes: usize,
+            kind: c_int,
+        );
+        fn hipGraphExecMemsetNodeSetParams(exec: ExecHandle, node: NodeHandle, memset: *const hipMemsetParams);
+        fn hipGraphExecChildGraphNodeSetParams(exec: ExecHandle, node: NodeHandle, child: GraphHandle);
+        fn hipGraphLaunch(exec: ExecHandle, stream: StreamHandle);
     }
     newer {
         fn hipGetDevicePropertiesR0600(properties: *mut Properties, device: c_int);

@@ -22,7 +22,7 @@ use crate::{kernel, sys};
 
 #[derive(Debug)]
 pub(crate) struct HipContext {
-    api: &'static Api,
+    pub api: &'static Api,
     driver: HipDriver,
     device: c_int,
     description: DeviceDescription,
@@ -41,7 +41,7 @@ impl HipContext {
     }
 }
 
-fn copy_kind(direction: Direction) -> c_int {
+pub(crate) fn copy_kind(direction: Direction) -> c_int {
     match direction {
         Direction::HostToDevice => sys::hipMemcpyHostToDevice,
         Direction::DeviceToHost => sys::hipMemcpyDeviceToHost,

@@ -6,6 +6,7 @@
 mod api;
 mod context;
 mod driver;
+mod graph;
 mod hiprtc;
 mod kernel;
 mod sys;

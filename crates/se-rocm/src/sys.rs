@@ -1,10 +1,12 @@
-//! The constants and the one struct that are needed from HIP's headers, the same in HIP 6 and 7.
+//! The constants and structs that are needed from HIP's headers, the same in HIP 6 and 7.
 //!
 //! `hip-sys` declares HIP 5.4, where some differ. Tests compare these with `cubecl-hip-sys`.
 
 #![allow(non_snake_case, non_upper_case_globals, reason = "the names are HIP's")]
 
-use std::ffi::{c_int, c_uint};
+use std::ffi::{c_int, c_uint, c_void};
+
+use se_gpu::driver::FunctionHandle;
 
 /// Declares constants by HIP's name, each with the name that the generated bindings give it.
 macro_rules! constants {
@@ -20,6 +22,7 @@ macro_rules! constants {
 
 constants! {
     hipStreamNonBlocking: c_uint = 1 => hipStreamNonBlocking;
+    hipStreamCaptureModeThreadLocal: c_int = 1 => hipStreamCaptureMode_hipStreamCaptureModeThreadLocal;
     hipEventDefault: c_uint = 0 => hipEventDefault;
     hipEventDisableTiming: c_uint = 2 => hipEventDisableTiming;
     hipHostMallocPortable: c_uint = 1 => hipHostMallocPortable;
@@ -65,6 +68,41 @@ constants! {
     hipErrorHostMemoryAlreadyRegistered: c_int = 712 => hipError_t_hipErrorHostMemoryAlreadyRegistered;
     hipErrorHostMemoryNotRegistered: c_int = 713 => hipError_t_hipErrorHostMemoryNotRegistered;
     hipErrorNotSupported: c_int = 801 => hipError_t_hipErrorNotSupported;
+}
+
+/// Declares structs whole, by HIP's names.
+macro_rules! structs {
+    ($($name:ident { $($field:ident: $type:ty,)* })*) => {
+        $(#[repr(C)]
+        #[allow(non_camel_case_types, reason = "the name is HIP's")]
+        pub(crate) struct $name { $(pub $field: $type,)* })*
+
+        #[test]
+        fn structs_are_laid_out_as_hip_declares() {
+            use std::mem::offset_of;
+            $(assert_eq!(size_of::<$name>(), size_of::<cubecl_hip_sys::$name>());
+            $(assert_eq!(offset_of!($name, $field), offset_of!(cubecl_hip_sys::$name, $field));)*)*
+        }
+    };
+}
+
+structs! {
+    hipKernelNodeParams {
+        blockDim: [c_uint; 3],
+        extra: *mut *mut c_void,
+        func: FunctionHandle,
+        gridDim: [c_uint; 3],
+        kernelParams: *const *const c_void,
+        sharedMemBytes: c_uint,
+    }
+    hipMemsetParams {
+        dst: usize,
+        elementSize: c_uint,
+        height: usize,
+        pitch: usize,
+        value: c_uint,
+        width: usize,
+    }
 }
 
 /// Declares `Properties` from the fields that are read, each after the bytes that are skipped.

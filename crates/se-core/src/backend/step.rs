@@ -199,6 +199,14 @@ impl Step {
         }
     }
 
+    /// The cells that it takes values from itself, not counting its bodies.
+    pub fn cells(&self) -> SmallVec<[usize; 4]> {
+        match self {
+            Self::Launch(step) => step.args.iter().flat_map(Operand::cells).collect(),
+            _ => self.places().iter().map(|place| place.cell).collect(),
+        }
+    }
+
     /// The memory that it uses itself, not counting its bodies. A copy's source comes first.
     pub(crate) fn places(&self) -> SmallVec<[Place; 4]> {
         match self {

@@ -92,8 +92,9 @@ impl CommandBuffer {
         slots[SCRATCH].bytes = scratch.bytes;
         let alignment = slots[SCRATCH].alignment;
         let padding = alignment.saturating_sub(executor.description().alignment);
-        // Zeroed, because a branch that would have written it may not be taken.
-        let scratch = executor.stream()?.zeros::<u8>(scratch.bytes + padding);
+        // Zeroed, because a branch that would have written it may not be taken. That is waited for,
+        // since a submission overwrites it and so would not learn of a failure.
+        let scratch = executor.zeros::<u8>(scratch.bytes + padding);
         let scratch = scratch.map_err(|error| error.context("the scratch memory"))?;
         let mut table = vec![0; cells];
         table[SCRATCH] = scratch.address().start.next_multiple_of(alignment) as u64;

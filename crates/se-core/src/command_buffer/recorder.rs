@@ -178,7 +178,8 @@ impl Recorder {
         self.recording.state.lock().push(Step::Host(step.clone()))
     }
 
-    /// Ends the recording, allocates its scratch memory and prepares it for the device.
+    /// Ends the recording, allocates its scratch memory and prepares it for the device. It waits
+    /// for that memory to be zeroed, so a callback cannot call it.
     pub fn finish(self) -> Result<CommandBuffer> {
         let state =
             std::mem::replace(&mut *self.recording.state.lock(), State::new(self.executor()));

@@ -7,10 +7,11 @@ use std::ops::Range;
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use se_core::backend::{
     Backend, Device, Image, LoadedModule, MemoryKind, Native, NewStream, Owner, Peers, Pinning,
-    Stopwatch, Timeline, spawn_blocking,
+    Planner, Stopwatch, Timeline, spawn_blocking,
 };
 use se_core::{
     Architecture, DeviceDescription, ErrorKind, ExecutorOptions, MemoryInfo, Result, ensure,
@@ -19,6 +20,7 @@ use se_core::{
 use super::background::stop_at_exit;
 use super::gpu::Gpu;
 use super::module::Module;
+use super::plan::Chooser;
 use super::stream::GpuStream;
 use super::timer::Timer;
 use crate::driver::{Driver, StreamHandle};
@@ -70,7 +72,12 @@ impl Backend for GpuBackend {
         stop_at_exit(&self.exit_handler);
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let copy_threads = options.threads.unwrap_or_else(cores).min(MAX_COPY_THREADS);
-        Ok(Arc::new(GpuDevice { gpu, copy_threads, copiers: OnceLock::new() }))
+        Ok(Arc::new(GpuDevice {
+            gpu,
+            copy_threads,
+            copiers: OnceLock::new(),
+            chooser: Mutex::default(),
+        }))
     }
 }
 
@@ -79,6 +86,8 @@ pub struct GpuDevice {
     copy_threads: usize,
     /// Started by the first large copy. The caller's thread is one more.
     copiers: OnceLock<Option<ThreadPool>>,
+    /// Loaded for the first command buffer that loops or branches.
+    pub(super) chooser: Mutex<Option<Arc<Chooser>>>,
 }
 
 impl GpuDevice {
@@ -174,6 +183,10 @@ unsafe impl Device for GpuDevice {
     unsafe fn load_module(&self, image: &Image<'_>) -> Result<Box<dyn LoadedModule>> {
         // SAFETY: the caller's promise.
         Ok(Box::new(unsafe { Module::load(&self.gpu, image) }?))
+    }
+
+    fn planner(&self) -> Option<&dyn Planner> {
+        Some(self)
     }
 
     fn pinning(&self) -> Option<&dyn Pinning> {

@@ -12,6 +12,7 @@ mod module;
 mod monitor;
 mod op;
 mod parameters;
+mod plan;
 pub mod routine;
 mod stream;
 mod timer;

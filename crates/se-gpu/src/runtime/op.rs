@@ -10,7 +10,9 @@ use super::device::GpuDevice;
 use super::gpu::Gpu;
 use super::module::Kernel;
 use super::parameters::Parameters;
+use super::plan::Replay;
 use super::routine::{Body, Routine};
+use super::stream::Kept;
 use super::timer::Timer;
 use crate::driver::{Context, Direction, FunctionHandle, Pattern, Rows, StreamHandle};
 
@@ -31,6 +33,7 @@ pub(super) enum Work {
     Copy { direction: Direction, to: Rows, from: Rows, width: usize, rows: usize },
     PeerCopy { peer: Arc<Gpu>, to: usize, from: usize, bytes: usize },
     Fill(Fill),
+    Replay(Replay),
     StartTimer(Arc<Timer>),
     StopTimer(Arc<Timer>),
 }
@@ -51,7 +54,7 @@ impl From<Command<'_>> for Op {
             Command::StopTimer(stopwatch) => Work::StopTimer(timer(stopwatch)),
             Command::Wait(stamp, kind) => return Self::Wait(stamp.clone(), kind.passes_failure()),
             Command::Callback(callback) => return Self::Callback(callback),
-            Command::Replay(..) => unreachable!("this device makes no plans"),
+            Command::Replay(plan, table) => Work::Replay(Replay::new(plan, table)),
             Command::Marker => return Self::Marker,
         })
     }
@@ -100,13 +103,18 @@ impl Work {
     }
 
     /// Gives this to the driver. An error means that nothing that uses a buffer was enqueued, unless
-    /// this is a routine.
+    /// this is a routine. `retire` takes what must outlive the stream's earlier work.
     ///
     /// # Safety
     ///
     /// The context is bound, `stream` is alive, and the core vouches for the command.
     #[inline]
-    pub unsafe fn issue(&self, context: &dyn Context, stream: StreamHandle) -> Result<()> {
+    pub unsafe fn issue(
+        &self,
+        context: &dyn Context,
+        stream: StreamHandle,
+        retire: impl FnOnce(Kept),
+    ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             match *self {
@@ -123,17 +131,19 @@ impl Work {
                 Self::PeerCopy { ref peer, to, from, bytes } => {
                     context.copy_peer(stream, (context, to), (&***peer, from), bytes)
                 }
-                Self::Fill(Fill { dst, bytes, pattern: [a, b, c, d], width }) => {
-                    let pattern = match width {
-                        4 => Pattern::U32(u32::from_ne_bytes([a, b, c, d])),
-                        2 => Pattern::U16(u16::from_ne_bytes([a, b])),
-                        _ => Pattern::U8(a),
-                    };
-                    context.fill(stream, dst, pattern, bytes)
-                }
+                Self::Fill(ref fill) => context.fill(stream, fill.dst, pattern(fill), fill.bytes),
+                Self::Replay(ref replay) => replay.issue(context, stream, retire),
                 Self::StartTimer(ref timer) => timer.start(context, stream),
                 Self::StopTimer(ref timer) => timer.stop(context, stream),
             }
         }
+    }
+}
+
+pub fn pattern(&Fill { pattern: [a, b, c, d], width, .. }: &Fill) -> Pattern {
+    match width {
+        4 => Pattern::U32(u32::from_ne_bytes([a, b, c, d])),
+        2 => Pattern::U16(u16::from_ne_bytes([a, b])),
+        _ => Pattern::U8(a),
     }
 }

@@ -26,7 +26,6 @@ use super::device::native_context;
 use super::gpu::Gpu;
 use super::markers::{Event, Markers};
 use super::op::{Op, Work};
-use super::timer::Timer;
 use crate::driver::StreamHandle;
 
 /// Half of what a driver queues before its calls block, which leaves room for markers.
@@ -35,6 +34,9 @@ const QUEUE_DEPTH: u64 = 512;
 const MARK_EVERY: u32 = 128;
 /// After this many failures to learn what has finished, a stream blocks to find out.
 const MAX_LOST_CALLS: u32 = 16;
+
+/// Something that work in the driver needs. Its destructor must not wait or use a stream.
+pub type Kept = Arc<dyn Send + Sync>;
 
 pub struct GpuStream {
     gpu: Arc<Gpu>,
@@ -54,8 +56,8 @@ struct State {
     held: VecDeque<(Op, bool)>,
     /// From the first command held until the pump finds none.
     pumping: bool,
-    /// Timers that unfinished commands use.
-    timers: Vec<(u64, Arc<Timer>)>,
+    /// Timers and replaced graphs, each until a command is complete.
+    kept: Vec<(u64, Kept)>,
     lost_calls: u32,
     closed: bool,
     /// Whether the driver's stream is still to be destroyed.
@@ -140,7 +142,7 @@ impl GpuStream {
             state.markers.reached_end();
         }
         let done = state.markers.done;
-        state.timers.retain(|(number, _)| *number > done);
+        state.kept.retain(|(number, _)| *number > done);
         if state.closed && done == state.submitted {
             state.markers.clear();
             state.held = VecDeque::new();
@@ -164,13 +166,14 @@ impl GpuStream {
             // Whoever waits for earlier work must not come to wait for the timer's hold.
             self.mark_end(state);
             // Starting takes two calls. If only the first goes through, it still needs the timer.
-            state.timers.push((number, timer.clone()));
+            state.kept.push((number, timer.clone()));
             state.markers.unmarked += 1;
         }
         if !self.timeline.failed_by(number) {
+            let retire = |old| state.kept.push((number - 1, old));
             // SAFETY: the context is bound, the stream is not finished, and the core keeps what the
             // command uses valid until it is reported complete.
-            match self.gpu.call(|context| unsafe { work.issue(context, self.handle) }) {
+            match self.gpu.call(|context| unsafe { work.issue(context, self.handle, retire) }) {
                 // Part of it may be running, so it keeps its number and its buffers.
                 Err(error) if matches!(work, Work::Routine(..)) => {
                     self.timeline.fail(number, &error)

@@ -7,7 +7,7 @@ use se_sim_driver::isolated;
 use crate::{Add, VENDORS, load, open};
 
 #[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
+pub static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 #[test]
 fn a_warm_launch_makes_two_driver_calls_and_no_allocation() {

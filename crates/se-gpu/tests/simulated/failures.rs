@@ -5,6 +5,7 @@ use std::time::Duration;
 use se_core::{ErrorKind, LaunchDims, Pitched, Platform, Result};
 use se_sim_driver::{Failure, Vendor, isolated};
 
+use crate::graphs::{EVERYTHING, replay_everything};
 use crate::{Add, VENDORS, assert_no_leak, load, open};
 
 /// Reaches every kind of driver call, both directly and from behind a callback.
@@ -35,23 +36,23 @@ fn use_everything(platform: Platform) -> Result<Vec<u32>> {
     second.download(&x)
 }
 
-fn fail_each_call_in_turn(platform: Platform) {
+fn fail_each_call_in_turn(run: impl Fn() -> Result<Vec<u32>>, expected: &[u32]) {
     isolated(|sim| {
-        let expected = [21, 2, 23, 4];
-        assert_eq!(use_everything(platform).unwrap(), expected);
+        assert_eq!(run().unwrap(), expected);
         assert_no_leak(sim, "with no failure");
         // Polls vary in number from run to run, so go by name. Each gets its first few calls failed, and
         // each that is not a poll gets all of them.
         let before = sim.calls_by_name();
-        use_everything(platform).unwrap();
+        run().unwrap();
         assert_no_leak(sim, "with no failure");
         let mut errors = 0;
         for (name, count) in sim.calls_by_name() {
             for nth in 1..=(count - before.get(&name).unwrap_or(&0)).min(100) {
                 sim.fail(Failure::of(&name).nth(nth));
-                let outcome = use_everything(platform);
+                let outcome = run();
                 assert_no_leak(sim, &format!("after failing call {nth} of {name}"));
                 let failed = sim.stop_failing().is_some();
+                let retries = before.keys().any(|name| name.contains("SetParams"));
                 match outcome {
                     Ok(values) => {
                         assert_eq!(values, expected, "call {nth} of {name}");
@@ -67,7 +68,12 @@ fn fail_each_call_in_turn(platform: Platform) {
                             "Set",
                             "GetErr",
                         ];
-                        let needed = !harmless.iter().any(|part| name.contains(part));
+                        // An update that fails is made up for by building the graph anew.
+                        let in_update = ["Capture", "Memcpy2D", "MemsetD32"]
+                            .iter()
+                            .any(|part| name.contains(part))
+                            && retries;
+                        let needed = !in_update && !harmless.iter().any(|part| name.contains(part));
                         assert!(
                             !(failed && needed),
                             "the failure of call {nth} of {name} was swallowed"
@@ -86,12 +92,22 @@ fn fail_each_call_in_turn(platform: Platform) {
 
 #[test]
 fn each_cuda_call_can_fail_with_no_wrong_value_leak_or_hang() {
-    fail_each_call_in_turn(VENDORS[0].1);
+    fail_each_call_in_turn(|| use_everything(VENDORS[0].1), &[21, 2, 23, 4]);
 }
 
 #[test]
 fn each_hip_call_can_fail_with_no_wrong_value_leak_or_hang() {
-    fail_each_call_in_turn(VENDORS[1].1);
+    fail_each_call_in_turn(|| use_everything(VENDORS[1].1), &[21, 2, 23, 4]);
+}
+
+#[test]
+fn each_cuda_call_of_a_replay_can_fail_with_no_wrong_value_leak_or_hang() {
+    fail_each_call_in_turn(|| replay_everything(&open(VENDORS[0].1, 0)?), &EVERYTHING);
+}
+
+#[test]
+fn each_hip_call_of_a_replay_can_fail_with_no_wrong_value_leak_or_hang() {
+    fail_each_call_in_turn(|| replay_everything(&open(VENDORS[1].1, 0)?), &EVERYTHING);
 }
 
 #[test]

@@ -5,6 +5,7 @@
 mod costs;
 mod failures;
 mod faults;
+mod graphs;
 mod limits;
 mod routines;
 
@@ -24,6 +25,7 @@ const SOURCE: &str = r#"
 extern "C" __global__ void add(const unsigned* x, const unsigned* y, unsigned* sum) {
     sum[threadIdx.x] = x[threadIdx.x] + y[threadIdx.x];
 }
+extern "C" __global__ void count_down(unsigned* left, unsigned char* more) { *more = --*left > 0; }
 extern "C" __global__ void trap() { __builtin_trap(); }
 "#;
 

@@ -8,7 +8,7 @@ use se_sim_driver::isolated;
 use crate::{VENDORS, assert_no_leak, open};
 
 /// Sets two words in a call each, and fails between them if the value is zero.
-fn set_pair(executor: &Executor) -> TypedKernel<(InOut<u32>, u32)> {
+pub fn set_pair(executor: &Executor) -> TypedKernel<(InOut<u32>, u32)> {
     let kernel = routine::load(executor, "set_pair", 2, |call| {
         let (start, value) = (call.address(0), call.scalar::<u32>(1));
         // SAFETY: the context is bound, and the tests pass two words.

@@ -14,7 +14,7 @@ use crate::model::{Driver, End, Handle, Launch, Memory, Side};
 const ROCM_7: i32 = 70_000_000;
 
 /// The destination's and the source's side, for a `hipMemcpyKind`.
-fn sides(kind: u32) -> Result<(Side, Side)> {
+pub(super) fn sides(kind: u32) -> Result<(Side, Side)> {
     match kind {
         0 => Ok((Side::Host, Side::Host)),
         1 => Ok((Side::Device, Side::Host)),

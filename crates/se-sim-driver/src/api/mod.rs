@@ -17,6 +17,7 @@ macro_rules! exports {
 
 mod attributes;
 mod cuda;
+mod graph;
 mod hip;
 mod pointer;
 mod rtc;

@@ -24,6 +24,11 @@ impl<T> Array<T> {
         Self(self.0.wrapping_add(count))
     }
 
+    /// For a pointer to a union, whose member the call documents.
+    pub fn cast<U>(&self) -> Array<U> {
+        Array(self.0.cast())
+    }
+
     /// `len` must be the length that the call documents.
     pub fn get(&self, len: usize) -> Result<&[T]> {
         if len == 0 {

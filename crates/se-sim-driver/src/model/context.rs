@@ -85,6 +85,8 @@ impl Driver {
         self.regions.retain(|_, region| region.device != device);
         self.events.retain(|_, event| event.device != device);
         self.modules.retain(|_, module| module.device != device);
+        self.graphs.retain(|_, graph| graph.device != device);
+        self.execs.retain(|_, exec| exec.device != device);
         self.functions.retain(|_, function| function.device != device);
         self.streams.retain(|_, stream| stream.device != device || stream.close());
         self.devices[device].peers = Default::default();

@@ -2,6 +2,7 @@
 
 use std::ptr;
 
+use super::graph::refuse_pageable;
 use super::span::Span;
 use super::stream::{Command, Work};
 use super::{Driver, Handle};
@@ -58,6 +59,12 @@ impl Transfer {
 
     fn conflicts_with(&self, other: &Self) -> bool {
         self.to.overlaps(&other.to) || self.reads(&other.to) || other.reads(&self.to)
+    }
+
+    /// Whether a graph's node can be updated from this to `new`, which a 2-D one cannot.
+    pub fn can_become(&self, new: &Self) -> bool {
+        let is_alike = std::mem::discriminant(&self.from) == std::mem::discriminant(&new.from);
+        is_alike && self.to.rows == 1 && new.to.rows == 1
     }
 
     /// # Safety
@@ -118,6 +125,26 @@ impl Driver {
         if width == 0 || rows == 0 {
             return Ok(());
         }
+        let (command, is_pageable) = self.check_copy(device, to, from, width, rows)?;
+        refuse_pageable(is_pageable && self.captures.contains_key(&stream))?;
+        self.push_transfer(stream, command)?;
+        if is_pageable {
+            // A driver may finish a copy of pageable memory, and all before it, inside the call.
+            self.wait(self.tail(stream)?, None, |_| false);
+            return self.healthy(device);
+        }
+        Ok(())
+    }
+
+    /// Also says whether an end is pageable.
+    pub(super) fn check_copy(
+        &self,
+        device: usize,
+        to: End,
+        from: End,
+        width: usize,
+        rows: usize,
+    ) -> Result<(Command, bool)> {
         let (to, written) = self.locate(to, width, rows, device, "destination")?;
         let (from, read) = self.locate(from, width, rows, device, "source")?;
         if to.overlaps(&from) {
@@ -125,14 +152,9 @@ impl Driver {
                 Rule::Race.refuse(Code::INVALID_VALUE, "the source overlaps the destination")
             );
         }
-        let transfer = Transfer { to, from: Source::Memory(from) };
-        self.push_transfer(stream, transfer, written.into_iter().chain(read).collect())?;
-        if written.is_none() || read.is_none() {
-            // A driver may finish a copy of pageable memory, and all before it, inside the call.
-            self.wait(self.tail(stream)?, None, |_| false);
-            return self.healthy(device);
-        }
-        Ok(())
+        let work = Work::Transfer(Transfer { to, from: Source::Memory(from) });
+        let uses = written.into_iter().chain(read).collect();
+        Ok((Command { work, uses }, written.is_none() || read.is_none()))
     }
 
     /// Writes `count` elements of `size` bytes.
@@ -148,6 +170,18 @@ impl Driver {
         if count == 0 {
             return Ok(());
         }
+        let command = self.check_fill(device, address, value, size, count)?;
+        self.push_transfer(stream, command)
+    }
+
+    pub(super) fn check_fill(
+        &self,
+        device: usize,
+        address: usize,
+        value: u32,
+        size: usize,
+        count: usize,
+    ) -> Result<Command> {
         if !address.is_multiple_of(size) {
             let message = format!("{address:#x} is not aligned to {size} bytes");
             return Err(Rule::BadAddress.refuse(Code::INVALID_VALUE, message));
@@ -156,7 +190,7 @@ impl Driver {
         let (to, written) =
             self.locate(end, count.saturating_mul(size), 1, device, "destination")?;
         let transfer = Transfer { to, from: Source::Pattern { value, size } };
-        self.push_transfer(stream, transfer, written.into_iter().collect())
+        Ok(Command { work: Work::Transfer(transfer), uses: written.into_iter().collect() })
     }
 
     /// Checks one end. Returns its span, and its region's owner unless it is pageable.
@@ -202,7 +236,10 @@ impl Driver {
     }
 
     /// Enqueues a transfer, and reports unfinished ones that it conflicts with but does not follow.
-    fn push_transfer(&mut self, handle: Handle, transfer: Transfer, uses: Vec<usize>) -> Result {
+    fn push_transfer(&mut self, handle: Handle, command: Command) -> Result {
+        let (Work::Transfer(transfer), None) = (&command.work, self.captures.get(&handle)) else {
+            return self.push(handle, command);
+        };
         let stream = self.stream(handle)?;
         for (&other_handle, other) in &self.streams {
             if other_handle == handle || self.healthy(other.device).is_err() {
@@ -211,14 +248,13 @@ impl Driver {
             let ordered =
                 stream.after.get(&other_handle).map_or(0, |n| n.saturating_sub(other.done));
             let mut unordered = other.queue.iter().skip(ordered as usize);
-            if unordered
-                .any(|c| matches!(&c.work, Work::Transfer(t) if t.conflicts_with(&transfer)))
+            if unordered.any(|c| matches!(&c.work, Work::Transfer(t) if t.conflicts_with(transfer)))
             {
                 Rule::Race.report(format!(
                     "stream {handle:#x} does not wait for a conflicting copy or fill on stream {other_handle:#x}"
                 ));
             }
         }
-        self.push(handle, Command { work: Work::Transfer(transfer), uses })
+        self.push(handle, command)
     }
 }

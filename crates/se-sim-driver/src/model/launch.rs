@@ -1,5 +1,6 @@
 //! Kernel launches: their limits, their arguments, and what runs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -16,6 +17,8 @@ use crate::{Rule, Vendor};
 
 /// Pointers below this are null or stand for an empty buffer. A kernel that follows one faults.
 const LOWEST_ADDRESS: usize = 64 << 10;
+/// Blocks in a cluster, unless a function opts in to more.
+const PORTABLE_CLUSTER: u32 = 8;
 const WORD: usize = size_of::<usize>();
 
 /// A launch as the caller gives it.
@@ -32,17 +35,22 @@ pub(crate) struct Launch {
 pub(super) enum Body {
     /// Source built for the host.
     Host(Arc<Library>, Entry),
-    /// The runtime's `se_delay(flag, timeout)`, the one piece of real PTX that can be launched.
+    /// The runtime's `se_delay(flag, timeout)`. It and the next are the real PTX that can be launched.
     Delay,
+    /// The runtime's `se_choose(condition, at, bytes, last)`.
+    Choose,
     /// Real device code.
     Foreign,
 }
 
 impl Body {
     pub fn of_vendor_code(vendor: Vendor, kernel: &Kernel) -> Self {
-        let has_signature = kernel.params.iter().map(|param| param.size).eq([8, 8]);
-        let is_delay = vendor == Vendor::Cuda && kernel.name == "se_delay" && has_signature;
-        if is_delay { Self::Delay } else { Self::Foreign }
+        let sizes: Vec<_> = kernel.params.iter().map(|param| param.size).collect();
+        match (vendor, kernel.name.as_str(), &sizes[..]) {
+            (Vendor::Cuda, "se_delay", [8, 8]) => Self::Delay,
+            (Vendor::Cuda, "se_choose", [8, 8, 4, 4]) => Self::Choose,
+            _ => Self::Foreign,
+        }
     }
 }
 
@@ -56,8 +64,8 @@ pub(super) struct Job {
 }
 
 impl Job {
-    /// An error is a device fault.
-    pub fn run(&self, backwards: bool) -> Result {
+    /// An error is a device fault. `conditions` are those of the graph launch that it is part of.
+    pub fn run(&self, backwards: bool, conditions: &mut BTreeMap<Handle, u32>) -> Result {
         match &self.body {
             Body::Host(_keeps_code_mapped, entry) => {
                 // SAFETY: the library is loaded, and the arguments have the layout that it gave.
@@ -82,8 +90,26 @@ impl Job {
                 }
                 Ok(())
             }
+            Body::Choose => {
+                let (at, bytes, last) = self.choice();
+                let mut value = [0; 4];
+                // SAFETY: `launch` checked that these bytes are known memory, and a release waits.
+                unsafe { value.as_mut_ptr().copy_from(at as *const u8, bytes) };
+                conditions.insert(self.word(0), u32::from_le_bytes(value).min(last));
+                Ok(())
+            }
             Body::Foreign => Err(Code::NOT_SUPPORTED),
         }
+    }
+
+    /// What `se_choose` reads, and its limit.
+    fn choice(&self) -> (usize, usize, u32) {
+        let both = self.word(2 * WORD);
+        (self.word(WORD), if both as u32 == 1 { 1 } else { 4 }, (both >> 32) as u32)
+    }
+
+    pub fn check_cluster(&self, cluster: [u32; 3]) -> Result {
+        check_cluster(&self.kernel, self.geometry.grid, cluster, PORTABLE_CLUSTER)
     }
 
     fn word(&self, offset: usize) -> usize {
@@ -94,12 +120,17 @@ impl Job {
 impl Driver {
     pub fn launch(&mut self, launch: Launch) -> Result {
         let device = self.admit(launch.stream)?;
+        let command = self.check_launch(device, &launch)?;
+        self.push(launch.stream, command)
+    }
+
+    pub(super) fn check_launch(&mut self, device: usize, launch: &Launch) -> Result<Command> {
         if launch.extra != 0 {
             return Err(Rule::Trap.refuse(Code::INVALID_VALUE, "arguments are passed in `extra`"));
         }
         let vendor = self.vendor;
         let function = self.function(launch.function)?;
-        check_geometry(vendor, function, &launch)?;
+        check_geometry(vendor, function, launch)?;
         let kernel = Arc::clone(&function.kernel);
         if matches!(function.body, Body::Foreign) {
             print(&format!(
@@ -116,7 +147,7 @@ impl Driver {
         let job = Job { kernel, body: function.body.clone(), geometry: launch.geometry, arguments };
         let mut uses = vec![function.module];
         self.find_uses(&job, device, &mut uses)?;
-        self.push(launch.stream, Command { work: Work::Launch(job), uses })
+        Ok(Command { work: Work::Launch(job), uses })
     }
 
     /// Checks the pointers among the arguments, and notes the memory that they keep in use.
@@ -128,6 +159,15 @@ impl Driver {
                 .is_some_and(|r| !r.kind.on_device() && flag + 8 <= r.start + r.len);
             if !fits || !flag.is_multiple_of(4) {
                 let message = format!("the flag {flag:#x} is not two words of pinned memory");
+                return Err(Rule::BadAddress.refuse(Code::INVALID_VALUE, message));
+            }
+        }
+        if matches!(job.body, Body::Choose) {
+            let (at, bytes, _) = job.choice();
+            if !at.is_multiple_of(bytes)
+                || self.region(at).is_none_or(|r| at + bytes > r.start + r.len)
+            {
+                let message = format!("{at:#x} is not {bytes} aligned bytes of known memory");
                 return Err(Rule::BadAddress.refuse(Code::INVALID_VALUE, message));
             }
         }
@@ -175,7 +215,11 @@ fn check_geometry(vendor: Vendor, function: &Function, launch: &Launch) -> Resul
     }
     require(block_fits, Code::INVALID_VALUE)?;
     let Some(cluster) = launch.cluster.or(kernel.cluster) else { return Ok(()) };
-    let most = if function.allows_large_clusters { 16 } else { 8 };
+    let most = if function.allows_large_clusters { 16 } else { PORTABLE_CLUSTER };
+    check_cluster(kernel, grid, cluster, most)
+}
+
+fn check_cluster(kernel: &Kernel, grid: [u32; 3], cluster: [u32; 3], most: u32) -> Result {
     let cluster_fits = (0..3).all(|i| grid[i].is_multiple_of(cluster[i]))
         && cluster.into_iter().fold(1, u32::saturating_mul) <= most
         && kernel.cluster.is_none_or(|required| required == cluster);

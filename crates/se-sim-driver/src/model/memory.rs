@@ -66,6 +66,7 @@ impl Driver {
 
     /// Allocates device or pinned memory.
     pub fn allocate(&mut self, kind: Memory, len: usize) -> Result<usize> {
+        self.forbid_in_capture()?;
         let device = self.current()?;
         let (mut free, total) = self.memory_info()?;
         if len == 0 {
@@ -95,6 +96,7 @@ impl Driver {
 
     /// Frees or unregisters memory. Like every release, it also works after a fault, and reports it.
     pub fn free(&mut self, kind: Memory, start: usize) -> Result {
+        self.forbid_in_capture()?;
         self.current()?;
         if start == 0 && kind != Memory::Registered {
             return Ok(());

@@ -4,6 +4,7 @@
 mod context;
 mod copy;
 mod event;
+mod graph;
 mod launch;
 mod mapping;
 mod memory;
@@ -21,6 +22,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use copy::{End, Side};
+pub(crate) use graph::NodeParams;
 pub(crate) use launch::Launch;
 pub(crate) use memory::Memory;
 
@@ -68,6 +70,8 @@ pub enum ObjectKind {
     Event,
     /// A loaded module.
     Module,
+    /// A graph, or an executable one.
+    Graph,
     /// A program of the run-time compiler.
     Program,
 }
@@ -106,6 +110,12 @@ pub(crate) struct State {
     events: BTreeMap<Handle, event::Event>,
     modules: BTreeMap<Handle, module::Module>,
     functions: BTreeMap<Handle, module::Function>,
+    graphs: BTreeMap<Handle, graph::Graph>,
+    /// The outermost graph of each conditional node's body, and its place there.
+    bodies: BTreeMap<Handle, (Handle, usize)>,
+    execs: BTreeMap<Handle, graph::Exec>,
+    /// By stream.
+    captures: BTreeMap<Handle, graph::Capture>,
     /// Objects that were still live when their context was reset.
     abandoned: Vec<LiveObject>,
 }
@@ -152,6 +162,8 @@ impl Driver {
             .chain(streams.map(|stream| (stream.device, ObjectKind::Stream, 0)))
             .chain(self.events.values().map(|event| (event.device, ObjectKind::Event, 0)))
             .chain(self.modules.values().map(|module| (module.device, ObjectKind::Module, 0)))
+            .chain(self.graphs.values().map(|graph| (graph.device, ObjectKind::Graph, 0)))
+            .chain(self.execs.values().map(|exec| (exec.device, ObjectKind::Graph, 0)))
             .filter(move |&(device, ..)| device == ordinal)
             .map(|(device, kind, bytes)| LiveObject { vendor: self.vendor, device, kind, bytes })
     }

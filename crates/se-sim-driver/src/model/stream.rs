@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Condvar;
 
 use super::copy::Transfer;
+use super::graph::Program;
 use super::launch::Job;
 use super::{Driver, Handle, bad_handle, new_handle, worker};
 use crate::Rule;
@@ -35,6 +36,7 @@ pub(super) enum Work {
     Launch(Job),
     Record(Arc<OnceLock<Instant>>),
     Wait(Point),
+    Graph(Arc<Program>),
 }
 
 pub(super) struct Command {
@@ -116,6 +118,7 @@ impl Driver {
     pub fn destroy_stream(&mut self, handle: Handle) -> Result {
         self.current()?;
         let device = self.stream(handle)?.device;
+        self.captures.remove(&handle);
         self.streams.retain(|&key, stream| key != handle || stream.close());
         self.healthy(device)
     }
@@ -172,6 +175,9 @@ impl Driver {
     }
 
     pub(super) fn push(&mut self, handle: Handle, command: Command) -> Result {
+        if let Some(capture) = self.captures.get_mut(&handle) {
+            return capture.add(command);
+        }
         let vendor = self.vendor;
         let stream = self.streams.get_mut(&handle).ok_or_else(|| bad_handle("stream", handle))?;
         if !stream.has_worker {
@@ -195,6 +201,7 @@ impl Driver {
 
     /// Now and then a poll hurries the work, so that a polling loop is not slow.
     pub(super) fn poll(&mut self, point: Point, device: usize) -> Result {
+        self.forbid_in_capture()?;
         self.healthy(device)?;
         let Some(stream) = self.short_of(point) else { return Ok(()) };
         if stream.rng.u8(..4) == 0 {
@@ -205,6 +212,7 @@ impl Driver {
 
     /// Waits for a point, or for `device` to fault.
     pub(super) fn synchronize(&mut self, point: Point, device: usize) -> Result {
+        self.forbid_in_capture()?;
         self.wait(point, None, |driver| driver.healthy(device).is_err());
         self.healthy(device)
     }

@@ -5,16 +5,18 @@
 //! to the one in which it was enqueued. The delay is paid by the batch, so a long queue runs at
 //! full speed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use parking_lot::MutexGuard;
 
+use super::graph::{Program, Task};
 use super::stream::{Command, Stream, Work};
 use super::{Driver, Handle};
-use crate::Vendor;
-use crate::error::Result;
+use crate::error::{Code, Result};
+use crate::{Rule, Vendor};
 
 const LONGEST_DELAY_US: u64 = 2000;
 /// An idle worker ends after this long. The next command starts another.
@@ -22,7 +24,8 @@ const LINGER: Duration = Duration::from_millis(200);
 
 pub(super) fn spawn(vendor: Vendor, stream: Handle) -> io::Result<()> {
     let work = move || {
-        let mut worker = Worker { driver: Driver::lock(vendor), handle: stream };
+        let mut worker =
+            Worker { driver: Driver::lock(vendor), handle: stream, conditions: BTreeMap::new() };
         while let Some(command) = worker.next() {
             worker.run(&command);
         }
@@ -33,6 +36,8 @@ pub(super) fn spawn(vendor: Vendor, stream: Handle) -> io::Result<()> {
 struct Worker {
     driver: Driver,
     handle: Handle,
+    /// What kernels have set in the graph launch that is running.
+    conditions: BTreeMap<Handle, u32>,
 }
 
 impl Worker {
@@ -108,9 +113,54 @@ impl Worker {
             }
             Work::Launch(job) => {
                 let backwards = self.stream().rng.bool();
-                MutexGuard::unlocked(&mut self.driver.state, || job.run(backwards))?;
+                MutexGuard::unlocked(&mut self.driver.state, || {
+                    job.run(backwards, &mut self.conditions)
+                })?;
+            }
+            Work::Graph(program) => {
+                self.conditions.clear();
+                self.run_body(program, 0, device)?;
             }
         }
         Ok(())
+    }
+
+    /// Runs a graph's nodes in a seeded order among those that its edges allow.
+    fn run_body(&mut self, program: &Program, body: usize, device: usize) -> Result {
+        let nodes = &program.bodies[body];
+        let mut waits: Vec<_> = nodes.iter().map(|node| node.waits).collect();
+        let mut ready: Vec<_> = (0..nodes.len()).filter(|&node| waits[node] == 0).collect();
+        while !ready.is_empty() {
+            let node = &nodes[ready.swap_remove(self.stream().rng.usize(..ready.len()))];
+            self.driver.healthy(device)?;
+            match &node.task {
+                Task::Command(command) => self.execute(command, device)?,
+                Task::Child(child) => self.run_body(child, 0, device)?,
+                Task::Conditional { condition, is_loop: true, bodies } => {
+                    while self.condition(*condition)? != 0 {
+                        self.run_body(program, bodies.start, device)?;
+                    }
+                }
+                Task::Conditional { condition, bodies, .. } => {
+                    if let Some(taken) = bodies.clone().nth(self.condition(*condition)? as usize) {
+                        self.run_body(program, taken, device)?;
+                    }
+                }
+            }
+            for &follower in &node.followers {
+                waits[follower] -= 1;
+                if waits[follower] == 0 {
+                    ready.push(follower);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A condition with no default is undefined until a kernel of this launch sets it.
+    fn condition(&self, condition: Handle) -> Result<u32> {
+        let unset =
+            || Rule::Trap.refuse(Code::LAUNCH_FAILED, "a conditional node's condition is not set");
+        self.conditions.get(&condition).copied().ok_or_else(unset)
     }
 }
