@@ -34,6 +34,34 @@ fn advanced_times(rounds: u32, salt: u32) -> u32 {
 }
 
 cases!(
+    fn zeros_from_a_branch_that_is_not_taken_are_zeros(rig: &Rig) {
+        let recorder = rig.executor.recorder();
+        let (index, mut out) = (recorder.slot::<i32>("index", 1)?, recorder.slot::<u32>("out", 4)?);
+        let mut kept = None;
+        recorder.case(&index, 2, |branch| match branch {
+            0 => rig.advance(&recorder, 7, kept.insert(recorder.zeros(4)?)),
+            _ => Ok(()),
+        })?;
+        recorder.copy(&kept.expect("the branch was recorded"), &mut out)?;
+        let inner = recorder.finish()?;
+
+        // Nested, it gets scratch memory that has held something else.
+        let recorder = rig.executor.recorder();
+        let (index, mut out) = (recorder.slot::<i32>("index", 1)?, recorder.slot::<u32>("out", 4)?);
+        recorder.fill(&mut recorder.zeros::<u32>(4)?, 99)?;
+        recorder.submit(&inner, [Binding::read(0, &index), Binding::write(1, &mut out)])?;
+
+        let (stream, mut out) = (rig.executor.stream()?, rig.executor.zeros::<u32>(4)?);
+        for commands in [recorder.finish()?, inner] {
+            for (branch, expected) in [(1, 0), (0, 7), (1, 0)] {
+                let index = stream.upload(&[branch])?;
+                stream
+                    .submit(&commands, [Binding::read(0, &index), Binding::write(1, &mut out)])?;
+                assert_eq!(stream.download(&out)?, [expected; 4]);
+            }
+        }
+    }
+
     fn a_loop_tests_first_and_reads_its_condition_at_each_replay(rig: &Rig) {
         let recorder = rig.executor.recorder();
         let (mut left, mut y) = (recorder.slot("left", 1)?, recorder.slot("y", 1)?);

@@ -11,7 +11,7 @@ use super::slot::{
     MAX_SLOT_BYTES, MAX_SLOTS, SCRATCH, Shared, Slot, UNTRACKED, locate, placeholder_address,
 };
 use crate::backend::{
-    Command, CopyKind, LaunchStep, MemoryKind, Operand, Owner, Place, Step, Transfer,
+    Command, CopyKind, Fill, LaunchStep, MemoryKind, Operand, Owner, Place, Step, Transfer,
 };
 use crate::memory::size_in_bytes;
 use crate::memory::view::Span;
@@ -173,6 +173,18 @@ impl State {
     pub fn push(&mut self, step: Step) -> Result<()> {
         self.reserve(1).map(|()| self.steps.push(step))
     }
+
+    /// Zeros that outlive the body which made them are also filled before it, since it may not run.
+    fn leave_body(&mut self) {
+        for (offset, bytes) in self.scratch.leave_body() {
+            let (cell, slot, access) = (SCRATCH, SCRATCH, Access::Write);
+            let dst = Place { cell, offset, bytes, slot, access, alignment: 1 };
+            let shape = Fill { dst: 0, bytes, pattern: [0; 4], width: 1 };
+            // A recording that is full takes no step that could read them either.
+            let _ = self.push(Step::Fill { dst, shape });
+            self.scratch.note_zeroed(offset, bytes);
+        }
+    }
 }
 
 /// Gives scratch memory back when its placeholder, and every part split from that, is gone.
@@ -217,6 +229,13 @@ impl Recording {
         let start = range.start;
         let lease = Lease { recording: Arc::downgrade(self), range, scope };
         Ok(self.placeholder((SCRATCH, start), bytes, Some(Arc::new(lease))))
+    }
+
+    /// Notes that a scratch placeholder which was just made starts as zeros.
+    pub fn note_zeroed(&self, range: DeviceAddress) {
+        if range.bytes > 0 {
+            self.state.lock().scratch.note_zeroed(locate(range.start).1, range.bytes);
+        }
     }
 
     pub fn constant<T: Element, S: Space>(
@@ -295,9 +314,9 @@ impl Recording {
         impl Drop for Enclosing<'_> {
             fn drop(&mut self) {
                 let mut state = self.0.state.lock();
-                state.scratch.leave_body();
                 // Whatever is left of the body is dropped with `self`, after the lock.
                 std::mem::swap(&mut state.steps, &mut self.1);
+                state.leave_body();
             }
         }
 

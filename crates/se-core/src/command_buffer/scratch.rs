@@ -3,7 +3,7 @@
 //! A range whose placeholder is dropped is used again, but only in the body that it was made in or
 //! after that has ended: a loop's next round still needs what was made outside it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::slot::MAX_SLOT_BYTES;
@@ -22,6 +22,8 @@ struct Scope {
     id: u64,
     /// Sizes and offsets.
     free: BTreeSet<(usize, usize)>,
+    /// Offsets and sizes of the placeholders that were made here as zeros, and are still alive.
+    zeroed: BTreeMap<usize, usize>,
 }
 
 impl Scratch {
@@ -32,7 +34,7 @@ impl Scratch {
     /// A range of at least `bytes`, and the body that it is made in.
     pub fn take(&mut self, bytes: usize, alignment: usize) -> Result<(Range<usize>, u64)> {
         let innermost = self.scopes.len() - 1;
-        let Scope { id, free } = &mut self.scopes[innermost];
+        let Scope { id, free, .. } = &mut self.scopes[innermost];
         let size = bytes.next_multiple_of(self.alignment);
         let fit = free.range((size, 0)..).next().copied();
         if let Some((size, offset)) =
@@ -51,9 +53,19 @@ impl Scratch {
         Ok((start..self.bytes, *id))
     }
 
+    /// Notes that a range just taken, which is not empty, is to start as zeros.
+    pub fn note_zeroed(&mut self, offset: usize, bytes: usize) {
+        if let [_, .., innermost] = &mut self.scopes[..] {
+            innermost.zeroed.insert(offset, bytes);
+        }
+    }
+
     pub fn give_back(&mut self, range: Range<usize>, scope: u64) {
         if let Some(scope) = self.scopes.iter_mut().find(|open| open.id == scope) {
             scope.free.insert((range.len(), range.start));
+            if !range.is_empty() {
+                scope.zeroed.remove(&range.start);
+            }
         }
     }
 
@@ -67,10 +79,10 @@ impl Scratch {
         self.scopes.push(Scope { id: self.serial, ..Scope::default() });
     }
 
-    pub fn leave_body(&mut self) {
-        if let [.., outer, inner] = &mut self.scopes[..] {
-            outer.free.extend(std::mem::take(&mut inner.free));
-            self.scopes.pop();
-        }
+    /// Gives the zeros that outlive the body, by offset and size.
+    pub fn leave_body(&mut self) -> BTreeMap<usize, usize> {
+        let [.., outer, inner] = &mut self.scopes[..] else { return BTreeMap::new() };
+        outer.free.extend(std::mem::take(&mut inner.free));
+        self.scopes.pop().unwrap_or_default().zeroed
     }
 }

@@ -28,6 +28,9 @@ impl Sink {
         // SAFETY: the fill writes all of it, or poisons it.
         let mut buffer = unsafe { self.uninit::<T>(len)? };
         self.fill(buffer.view_mut().cast()?, 0u8)?;
+        if let Target::Recording(recording) = &self.target {
+            recording.note_zeroed(buffer.address());
+        }
         Ok(buffer)
     }
 
