@@ -15,6 +15,7 @@ fn layout(bytes: usize) -> Option<Layout> {
 }
 
 pub fn allocate(bytes: usize) -> Result<usize> {
+    ensure!(bytes > 0, InvalidArgument, "a device cannot allocate 0 bytes");
     // The system overcommits: it would grant this, and kill the process that touched it.
     if bytes >= CHECKED_BYTES {
         let MemoryInfo { free, total } = info()?;

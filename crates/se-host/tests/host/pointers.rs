@@ -1,6 +1,7 @@
 //! Function pointers, on a stream and with none.
 
 use se_conformance::support::*;
+use se_core::backend::MemoryKind;
 use se_core::host::{CallFrame, HostFunction, KernelStatus};
 use se_core::{ErrorKind, InOut, KernelSpec, TypedKernel};
 
@@ -65,5 +66,11 @@ fn a_grid_on_a_given_pool_ends_with_its_event_and_lets_go_of_its_owner() -> Outc
     assert!(y.iter().copied().eq(1..=1001));
     assert_error(launch(&mut y[..1000]), ErrorKind::WorkFailed, &["`mark`", "(6, 10, 12)"]);
     eventually(|| tokens.live() == 0);
+    Ok(())
+}
+
+#[test]
+fn the_device_itself_refuses_an_empty_allocation() -> Outcome {
+    assert_invalid(open(1)?.device().allocate(MemoryKind::Device, 0), &["0 bytes"]);
     Ok(())
 }
