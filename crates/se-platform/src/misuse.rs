@@ -70,6 +70,27 @@ misuse! {
     a_callback_that_borrows_a_local, "E0373":
         "let n = 1; stream.callback(|| Ok(println!(\"{n}\")))?",
         "let n = 1; stream.callback(move || Ok(println!(\"{n}\")))?";
+    a_kernel_that_keeps_its_output, "E0521":
+        "HostKernel::<(Tiles<f32>,)>::new(&executor, \"k\", |_, (y,)| { std::thread::spawn(move || y.rows()); })?",
+        "HostKernel::<(Tiles<f32>,)>::new(&executor, \"k\", |_, (y,)| { std::thread::scope(|s| { s.spawn(move || y.rows()); }); })?";
+    one_buffer_bound_to_be_read_and_written, "E0502":
+        "stream.submit(&executor.recorder().finish()?, [Binding::read(0, &y), Binding::write(1, &mut y)])?",
+        "stream.submit(&executor.recorder().finish()?, [Binding::read(0, &x), Binding::write(1, &mut y)])?";
+    a_host_step_that_keeps_its_view, "E0521":
+        "executor.recorder().host_step([], [], |s, r, _| { let (s, v) = (s.clone(), r[0]); std::thread::spawn(move || s.download(v)); Ok(()) })?",
+        "executor.recorder().host_step([], [], |s, r, _| { let (s, v) = (s.clone(), r[0]); std::thread::scope(|t| { t.spawn(move || s.download(v)); }); Ok(()) })?";
+    a_condition_dropped_inside_its_loop, "E0505":
+        "let r = executor.recorder(); let mut c = r.zeros::<u8>(1)?; r.repeat_while(&mut c, |_| Ok(drop(c)))?",
+        "let r = executor.recorder(); let mut c = r.zeros::<u8>(1)?; r.repeat_while(&mut c, |_| Ok(drop(x)))?";
+    bodies_opened_by_two_threads, "E0277":
+        "let r = executor.recorder(); let r: &Recorder = &r; std::thread::scope(|s| { s.spawn(move || r.zeros::<u8>(1)); })",
+        "let r = executor.recorder(); let r: &Sink = &r; std::thread::scope(|s| { s.spawn(move || r.zeros::<u8>(1)); })";
+    an_argument_that_outlives_the_list_holding_its_bytes, "E0505":
+        "let mut a = Args::new(); let big = a.scalar([0u8; 64]).as_slice()[0]; drop(a); big.value()",
+        "let mut a = Args::new(); let big = a.scalar([0u8; 64]).as_slice()[0]; big.value(); drop(a)";
+    registering_borrowed_memory, "E0597":
+        "let mut v = vec![0u8]; std::mem::forget(executor.register_host(&mut v[..])?)",
+        "let v = vec![0u8]; std::mem::forget(executor.register_host(v)?)";
     an_element_with_invalid_bit_patterns, "E0277":
         "stream.zeros::<bool>(1)?",
         "stream.zeros::<u8>(1)?";
