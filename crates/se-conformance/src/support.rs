@@ -2,7 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::fmt::Debug;
+use std::fmt::{self, Debug, Display};
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -78,6 +78,26 @@ impl Tokens {
     /// How many are left.
     pub fn live(&self) -> usize {
         Arc::strong_count(&self.0) - 1
+    }
+}
+
+/// Panics when it is dropped.
+///
+/// ```
+/// assert!(std::panic::catch_unwind(|| drop(se_conformance::support::Bomb)).is_err());
+/// ```
+#[derive(Debug, Default)]
+pub struct Bomb;
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        panic_quietly("a destructor panicked")
+    }
+}
+
+impl Display for Bomb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a bomb")
     }
 }
 

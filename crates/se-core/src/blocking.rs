@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::callback::discard;
+
 type Job = Box<dyn FnOnce() + Send>;
 
 struct Threads {
@@ -55,7 +57,9 @@ fn serve() {
         if let Some(job) = threads.jobs.pop_front() {
             threads.idle -= 1;
             // A job can run users' destructors; the panic hook has already shown their panic.
-            MutexGuard::unlocked(&mut threads, || drop(catch_unwind(AssertUnwindSafe(job))));
+            MutexGuard::unlocked(&mut threads, || {
+                catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(discard);
+            });
             threads.idle += 1;
             linger(&mut threads);
         } else if JOB_ADDED.wait_for(&mut threads, IDLE_THREAD_LIFE).timed_out()

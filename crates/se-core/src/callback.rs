@@ -38,18 +38,32 @@ fn panic_error(payload: Box<dyn Any + Send>) -> anyhow::Error {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
     let error = anyhow::anyhow!("panicked: {}", text.unwrap_or("(no message)"));
-    // The payload's own destructor may panic too.
-    std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+    discard(payload);
     error
+}
+
+/// Runs user code that has nobody to report to, at a moment that its author did not choose. It may
+/// not wait, and its panic, which the panic hook has shown, goes no further.
+pub(crate) fn contained(work: impl FnOnce()) {
+    as_user_work(|| {
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(work)) {
+            // The payload's own destructor may panic too.
+            std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+        }
+    });
+}
+
+/// Drops a user's value as [`contained`] code.
+pub(crate) fn discard<T>(value: T) {
+    contained(|| drop(value));
 }
 
 /// Describes a failure of user code. Printing its error is user code too.
 #[cold]
 pub(crate) fn work_failed(what: impl fmt::Display, source: anyhow::Error) -> Error {
-    catch_unwind(AssertUnwindSafe(|| Error::with_source(ErrorKind::WorkFailed, &what, source)))
-        .unwrap_or_else(|payload| {
-            Error::with_source(ErrorKind::WorkFailed, &what, panic_error(payload))
-        })
+    let describe = |source| Error::with_source(ErrorKind::WorkFailed, &what, source);
+    as_user_work(|| catch_unwind(AssertUnwindSafe(|| describe(source))))
+        .unwrap_or_else(|payload| describe(panic_error(payload)))
 }
 
 /// User code to run in a stream's order.
@@ -74,12 +88,12 @@ impl Callback {
     /// The runtime's own code, which may wait for other streams.
     pub(crate) fn of_runtime(
         timeline: Arc<Timeline>,
-        work: impl FnOnce() -> Result<()> + Send + 'static,
+        work: impl Fn() -> Result<()> + Send + 'static,
     ) -> Self {
-        // What it holds can include users' closures, whose destructors may panic.
         let work = move |skip| {
-            let outcome =
-                catch_unwind(AssertUnwindSafe(move || if skip { Ok(()) } else { work() }));
+            let outcome = catch_unwind(AssertUnwindSafe(|| if skip { Ok(()) } else { work() }));
+            // What it holds can include users' closures.
+            discard(work);
             outcome.unwrap_or_else(|panic| Err(work_failed("callback failed", panic_error(panic))))
         };
         Self { work: Box::new(work), timeline }
@@ -100,10 +114,6 @@ impl Callback {
         let Self { work, timeline } = self;
         if let Err(error) = work(timeline.failed_by(number)) {
             timeline.fail(number, &error);
-            let _ = guarded(move || {
-                drop(error);
-                Ok(())
-            });
         }
     }
 }

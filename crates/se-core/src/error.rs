@@ -4,6 +4,8 @@ use std::error::Error as StdError;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use crate::callback::discard;
+
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -51,7 +53,16 @@ pub struct Error(Arc<Inner>);
 struct Inner {
     kind: ErrorKind,
     message: String,
-    source: Option<Arc<anyhow::Error>>,
+    source: Option<Arc<Source>>,
+}
+
+/// Errors are dropped all over the runtime, also where a panic or a wait would break it.
+struct Source(Option<anyhow::Error>);
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        discard(self.0.take());
+    }
 }
 
 impl Error {
@@ -68,7 +79,9 @@ impl Error {
         message: impl fmt::Display,
         source: impl Into<anyhow::Error>,
     ) -> Self {
-        let source = source.into();
+        // Wrapped first, since printing it may panic.
+        let mut kept = Source(None);
+        let source = kept.0.insert(source.into());
         let cause = match source.downcast_ref::<Self>() {
             Some(ours) if source.chain().next().is_some_and(|top| top.is::<Self>()) => {
                 ours.to_string()
@@ -76,7 +89,7 @@ impl Error {
             _ => format!("{source:#}"),
         };
         let message = format!("{message}: {cause}");
-        Self(Arc::new(Inner { kind, message, source: Some(Arc::new(source)) }))
+        Self(Arc::new(Inner { kind, message, source: Some(Arc::new(kept)) }))
     }
 
     /// A failed operating system call, where `action` says what was tried.
@@ -106,7 +119,7 @@ impl Error {
 
     /// The cause as a `T`: for one, the error that a callback or kernel returned.
     pub fn downcast_ref<T: StdError + Send + Sync + 'static>(&self) -> Option<&T> {
-        self.0.source.as_ref()?.chain().find_map(|cause| cause.downcast_ref())
+        self.0.source.as_ref()?.0.as_ref()?.chain().find_map(|cause| cause.downcast_ref())
     }
 }
 
@@ -124,7 +137,7 @@ impl fmt::Debug for Error {
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.source.as_deref().map(|source| source.as_ref() as _)
+        self.0.source.as_ref()?.0.as_ref().map(|source| source.as_ref() as _)
     }
 }
 

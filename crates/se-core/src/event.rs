@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::callback::contained;
 use crate::track::stamp::{Stamp, check_may_wait, conclude};
 use crate::track::timeline::Ticket;
 use crate::{Result, Stream, ensure};
@@ -65,20 +66,26 @@ impl Event {
     }
 
     /// Calls `then` with the work's outcome, now if it has finished. Unlike a callback this holds no
-    /// stream, and runs where a waker would: it must be brief, and must not wait.
+    /// stream, and runs where a waker would, so it must be brief. There, as in a callback, a wait for
+    /// unfinished work is an error; and a panic fails nothing.
     pub fn on_complete(&self, then: impl FnOnce(Result<()>) + Send + 'static) {
         struct Hook<F>(Stamp, Mutex<Option<F>>);
-        impl<F: FnOnce(Result<()>)> Wake for Hook<F> {
-            fn wake(self: Arc<Self>) {
+        impl<F: FnOnce(Result<()>)> Hook<F> {
+            fn call(&self) {
                 let then = self.1.lock().take();
                 then.into_iter().for_each(|then| then(self.0.outcome()));
+            }
+        }
+        impl<F: FnOnce(Result<()>)> Wake for Hook<F> {
+            fn wake(self: Arc<Self>) {
+                contained(|| self.call());
             }
         }
 
         let Some(stamp) = &self.0 else { return then(Ok(())) };
         let hook = Arc::new(Hook(stamp.clone(), Mutex::new(Some(then))));
         if stamp.poll() || !stamp.wake_when_complete(hook.clone().into()) {
-            hook.wake();
+            hook.call();
         }
     }
 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::backend::{Device, MemoryKind, Peers, spawn_blocking};
+use crate::callback::discard;
 use crate::memory::pool::Pool;
 use crate::module::ModuleCache;
 use crate::stream::roster::Roster;
@@ -227,10 +228,11 @@ impl Executor {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        // These go first, because the kernels in them may join the reclaimer.
-        self.states.get_mut().clear();
+        // These go first, because the kernels in them may join the reclaimer. Unwinding from here would
+        // free the pools while work uses them.
+        self.states.get_mut().drain(..).for_each(discard);
         #[cfg(feature = "library")]
-        drop(std::mem::take(&mut self.libraries));
+        discard(std::mem::take(&mut self.libraries));
         for block in [&self.device_pool, &self.pinned_pool].into_iter().flat_map(Pool::take_all) {
             self.reclaimer.retire(block.usage.pending(), block);
         }

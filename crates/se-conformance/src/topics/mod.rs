@@ -25,6 +25,7 @@ mod pool;
 mod random;
 mod streams;
 mod timers;
+mod unruly;
 
 use crate::runner::Case;
 
@@ -66,6 +67,7 @@ pub(crate) const TOPICS: &[(&str, Pace, &[Case])] = &[
     ("command_buffers", Pace::Together, command_buffers::CASES),
     ("bindings", Pace::Together, bindings::CASES),
     ("control_flow", Pace::Together, control_flow::CASES),
+    ("unruly", Pace::Together, unruly::CASES),
     ("timers", Pace::Alone, timers::CASES),
     ("random", Pace::Unbounded, random::CASES),
 ];

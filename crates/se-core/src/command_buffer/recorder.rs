@@ -160,6 +160,10 @@ impl Recorder {
     /// It is given a stream, and the memory that `reads` and `writes` stand for in that submission.
     /// Later commands follow what it enqueues there. It has the rights of a
     /// [callback](Stream::callback), and its error fails the submission.
+    ///
+    /// The submission ends only after that work, and after any other that is given those views. So none
+    /// of it may be behind the submission: not on the stream that it was submitted to, and not through
+    /// an event or a buffer that later work there uses. Each would wait for the other for ever.
     pub fn host_step<'a>(
         &self,
         reads: impl IntoIterator<Item = View<'a, u8>>,

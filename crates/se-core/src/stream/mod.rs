@@ -212,8 +212,9 @@ impl Drop for Inner {
         // SAFETY: the field is not used again.
         let channel = unsafe { ManuallyDrop::take(channel) };
         match &self.home {
-            Home::None => {}
-            Home::Executor => self.sink.executor.0.spares.give_back(channel),
+            // One that its borrower kept may have work that the next must not wait for.
+            Home::Executor if channel.is_idle() => self.sink.executor.0.spares.give_back(channel),
+            Home::Executor | Home::None => {}
             Home::Parent(parent) => {
                 if let Some(parent) = parent.upgrade() {
                     parent.sub_streams.give_back(channel);

@@ -1,5 +1,6 @@
 //! Streams that are lent out and come back: sub-streams, and those behind blocking calls.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Weak;
 
 use parking_lot::Mutex;
@@ -63,8 +64,10 @@ impl Executor {
             "a callback or kernel cannot make the executor's blocking calls: enqueue on a stream"
         );
         let stream = self.spare_stream()?;
-        let result = work(&stream);
+        // Untracked work may rely on this call to outlast it, also when it unwinds.
+        let result = catch_unwind(AssertUnwindSafe(|| work(&stream)));
         let finished = stream.synchronize();
+        let result = result.unwrap_or_else(|panic| resume_unwind(panic));
         result.and_then(|value| finished.map(|()| value))
     }
 }

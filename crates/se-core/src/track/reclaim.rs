@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::stamp::Stamp;
 use crate::backend::Progress;
+use crate::callback::contained;
 
 /// Holds each object under one of the stamps that it awaits, in that stream's order. Collecting
 /// therefore costs a step per stream and per object released, however many are still held.
@@ -71,7 +72,8 @@ impl Reclaimer {
             };
             drop(emptied);
             for Retired { stamps, object } in due {
-                self.retire(stamps, object);
+                // Unwinding from one destructor would drop the rest, which work may still use.
+                contained(|| self.retire(stamps, object));
             }
         }
     }

@@ -20,6 +20,7 @@ use super::reclaim::Reclaimer;
 use super::sync::Mutex;
 use super::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::sync::atomic::{AtomicBool, AtomicU64};
+use crate::callback::discard;
 use crate::{Error, Result};
 
 const NEVER: u64 = u64::MAX;
@@ -137,7 +138,7 @@ impl Timeline {
         }
         for waker in due {
             // One task's broken waker must not strand the others, or this stream.
-            let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+            catch_unwind(AssertUnwindSafe(|| waker.wake())).unwrap_or_else(discard);
         }
     }
 

@@ -188,3 +188,17 @@ fn a_call_with_no_stream_runs_on_this_thread_after_conflicting_work() -> Outcome
     assert_eq!(stream.download(&y)?, [7; 3]);
     Ok(())
 }
+
+#[test]
+fn errors_that_panic_when_dropped_do_not_unwind_through_a_grid() -> Outcome {
+    let stream = open(2)?.stream()?;
+    // Both groups fail, so one error is not kept.
+    let both = std::sync::Barrier::new(2);
+    let kernel = HostKernel::<()>::fallible(stream.executor(), "twice", move |_, ()| {
+        both.wait();
+        Err(anyhow::Error::msg(Bomb))
+    })?;
+    stream.run(&kernel, 2, ())?;
+    assert_error(stream.record().wait_timeout(PATIENCE), ErrorKind::WorkFailed, &["twice", "bomb"]);
+    Ok(())
+}
