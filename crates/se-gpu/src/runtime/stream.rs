@@ -14,6 +14,7 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::task::Wake;
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use se_core::backend::{
@@ -34,6 +35,8 @@ const QUEUE_DEPTH: u64 = 512;
 const MARK_EVERY: u32 = 128;
 /// After this many failures to learn what has finished, a stream blocks to find out.
 const MAX_LOST_CALLS: u32 = 16;
+/// Long enough for the stream's lock to be handed over by a producer that is only busy.
+const POLL_PATIENCE: Duration = Duration::from_millis(1);
 
 /// Something that work in the driver needs. Its destructor must not wait or use a stream.
 pub type Kept = Arc<dyn Send + Sync>;
@@ -292,8 +295,12 @@ impl GpuStream {
             if mark {
                 self.mark_end(&mut state);
             }
-            // This also lets producers in.
-            MutexGuard::unlocked(&mut state, || drop(op));
+            // This also lets producers in, who can keep the queue from ever emptying. So those who
+            // wait for this command to be issued are told now.
+            MutexGuard::unlocked(&mut state, || {
+                drop(op);
+                self.pumped.advance(number);
+            });
         };
         let issued = state.markers.issued;
         self.report(state);
@@ -372,7 +379,8 @@ impl Progress for GpuStream {
     }
 
     fn poll(&self) {
-        let mut state = self.state.lock();
+        // The lock is held across driver calls, which can block. The monitor has other streams to poll.
+        let Some(mut state) = self.state.try_lock_for(POLL_PATIENCE) else { return };
         if state.markers.done < state.markers.issued && self.gpu.fault().is_none() {
             let result = state.markers.refresh(&self.gpu, self.handle);
             self.track(&mut state, result);

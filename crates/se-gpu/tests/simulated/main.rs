@@ -8,6 +8,7 @@ mod faults;
 mod graphs;
 mod limits;
 mod routines;
+mod stalls;
 
 use std::time::{Duration, Instant};
 
