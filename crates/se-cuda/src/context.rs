@@ -326,6 +326,10 @@ impl Context for CudaContext {
         unsafe { self.api.cuEventSynchronize(event) }.check()
     }
 
+    fn locks_awaited_events(&self) -> bool {
+        false
+    }
+
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration> {
         let mut milliseconds = 0.0;
         // SAFETY: by the contract both events are alive, and the result goes to a local.

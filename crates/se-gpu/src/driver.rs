@@ -137,6 +137,7 @@ pub trait Driver: Debug + Send + Sync {
 /// Every `unsafe` method requires that:
 /// - [`bind`](Self::bind) was called on this thread, and no other context bound since;
 /// - its handles came from this context and are alive, and a peer is of the same driver;
+/// - the stream on which an event was recorded is alive when the event is queried or waited for;
 /// - each address range is valid, for its reads or writes, until the work on it has finished.
 ///
 /// Sizes and grids must not be zero: drivers refuse them.
@@ -247,8 +248,10 @@ pub trait Context: Graphs + Debug + Send + Sync {
     unsafe fn record_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()>;
     /// Whether the work that the event covers has finished.
     unsafe fn query_event(&self, event: EventHandle) -> Result<bool>;
-    /// Waits for the event, with no time-out. On HIP this blocks other threads' queries of it.
+    /// Waits for the event, with no time-out.
     unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()>;
+    /// Whether that wait blocks other threads' calls on the event, `wait_event` included.
+    fn locks_awaited_events(&self) -> bool;
     /// The time between two finished events that have timing.
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration>;
 

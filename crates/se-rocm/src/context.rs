@@ -274,6 +274,10 @@ impl Context for HipContext {
         unsafe { self.api.hipEventSynchronize(event) }.check()
     }
 
+    fn locks_awaited_events(&self) -> bool {
+        true
+    }
+
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration> {
         let mut milliseconds = 0.0;
         // SAFETY: by the contract both events are alive, and the result goes to a local.

@@ -67,6 +67,20 @@ cases!(
         assert_eq!(reader.download(&y)?, [7]);
     }
 
+    fn enqueueing_behind_work_that_another_thread_waits_for_does_not_wait(rig: &Rig) {
+        let [writer, reader] = rig.streams()?;
+        let (mut x, mut y) = (rig.executor.zeros::<u32>(1)?, rig.executor.zeros(1)?);
+        let timer = writer.delayed_timer(PATIENCE)?;
+        writer.fill(&mut x, 7)?;
+        let written = writer.record();
+        let waiter = std::thread::spawn(move || written.wait());
+        std::thread::sleep(4 * GLANCE);
+        reader.copy(&x, &mut y)?;
+        assert!(!timer.stop()?.hold_timed_out);
+        waiter.join().expect("waiting does not panic")?;
+        assert_eq!(reader.download(&y)?, [7]);
+    }
+
     fn a_timer_around_failed_work_gives_its_error(rig: &Rig) {
         let stream = rig.executor.stream()?;
         let timer = stream.timer()?;

@@ -13,20 +13,34 @@ use se_core::Result;
 use super::gpu::Gpu;
 use crate::driver::{EventHandle, StreamHandle};
 
+/// A driver stream that is destroyed when this is dropped.
+#[derive(Debug)]
+pub struct OwnedStream(pub Arc<Gpu>, pub StreamHandle);
+
+impl Drop for OwnedStream {
+    fn drop(&mut self) {
+        let handle = self.1;
+        // SAFETY: the releaser binds the context, and a finished stream makes no more calls.
+        self.0.releaser.release(move |context| _ = unsafe { context.destroy_stream(handle) });
+    }
+}
+
 /// A driver event. It is recorded again only when it is complete and nobody else holds it.
 #[derive(Debug)]
 pub struct Event {
     pub handle: EventHandle,
-    /// A thread is in the driver's wait for it, and will report. On HIP a query would block meanwhile.
+    /// A thread is in the driver's wait for it, and will report. On HIP other calls on it would block.
     pub awaited: AtomicBool,
     gpu: Arc<Gpu>,
+    /// HIP reads the stream in each call on an event that was recorded there, even a complete one.
+    _stream: Option<Arc<OwnedStream>>,
 }
 
 impl Event {
-    pub fn new(gpu: &Arc<Gpu>) -> Result<Arc<Self>> {
+    fn new(gpu: &Arc<Gpu>, stream: Option<Arc<OwnedStream>>) -> Result<Arc<Self>> {
         // SAFETY: the context is bound.
         let handle = gpu.call(|context| unsafe { context.create_event(false) })?;
-        Ok(Arc::new(Self { handle, awaited: false.into(), gpu: gpu.clone() }))
+        Ok(Arc::new(Self { handle, awaited: false.into(), gpu: gpu.clone(), _stream: stream }))
     }
 }
 
@@ -48,9 +62,15 @@ pub struct Markers {
     pub unmarked: u32,
     pending: VecDeque<(u64, Arc<Event>)>,
     spare: Vec<Arc<Event>>,
+    owned: Option<Arc<OwnedStream>>,
 }
 
 impl Markers {
+    /// Those of a new stream, which is not `owned` if it was adopted.
+    pub fn new(owned: Option<OwnedStream>) -> Self {
+        Self { owned: owned.map(Arc::new), ..Self::default() }
+    }
+
     /// Makes sure that a marker covers every command issued.
     pub fn mark(&mut self, gpu: &Arc<Gpu>, stream: StreamHandle) -> Result<()> {
         if self.unmarked == 0 {
@@ -59,8 +79,10 @@ impl Markers {
             return Ok(());
         }
         let free = self.spare.iter().rposition(|event| Arc::strong_count(event) == 1);
-        let event =
-            free.map_or_else(|| Event::new(gpu), |index| Ok(self.spare.swap_remove(index)))?;
+        let event = free.map_or_else(
+            || Event::new(gpu, self.owned.clone()),
+            |index| Ok(self.spare.swap_remove(index)),
+        )?;
         // SAFETY: the context is bound, both handles are alive, and the event is not pending.
         gpu.call(|context| unsafe { context.record_event(stream, event.handle) })?;
         self.pending.push_back((self.issued, event));
@@ -109,8 +131,8 @@ impl Markers {
         self.mark(gpu, stream)
     }
 
-    /// Lets go of the events of a stream that is finished.
+    /// Lets go of a stream that is finished, and of its events.
     pub fn clear(&mut self) {
-        (self.pending, self.spare) = Default::default();
+        (self.pending, self.spare, self.owned) = Default::default();
     }
 }

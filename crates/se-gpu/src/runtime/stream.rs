@@ -25,7 +25,7 @@ use se_core::{Error, NativeHandles, Result, ensure};
 use super::background::unless_exiting;
 use super::device::native_context;
 use super::gpu::Gpu;
-use super::markers::{Event, Markers};
+use super::markers::{Event, Markers, OwnedStream};
 use super::op::{Op, Work};
 use crate::driver::StreamHandle;
 
@@ -63,8 +63,6 @@ struct State {
     kept: Vec<(u64, Kept)>,
     lost_calls: u32,
     closed: bool,
-    /// Whether the driver's stream is still to be destroyed.
-    owned: bool,
 }
 
 /// How to get past a wait.
@@ -83,11 +81,12 @@ impl GpuStream {
         handle: StreamHandle,
         owned: bool,
     ) -> NewStream {
+        let markers = Markers::new(owned.then(|| OwnedStream(gpu.clone(), handle)));
         let stream = Arc::new_cyclic(|this| Self {
             gpu: gpu.clone(),
             pumped: Arc::new(Timeline::new("")),
             this: this.clone(),
-            state: Mutex::new(State { owned, ..State::default() }),
+            state: Mutex::new(State { markers, ..State::default() }),
             handle,
             timeline,
         });
@@ -149,13 +148,6 @@ impl GpuStream {
         if state.closed && done == state.submitted {
             state.markers.clear();
             state.held = VecDeque::new();
-            if std::mem::take(&mut state.owned) {
-                let handle = self.handle;
-                self.gpu.releaser.release(move |context| {
-                    // SAFETY: the releaser binds the context, and a finished stream makes no more calls.
-                    let _ = unsafe { context.destroy_stream(handle) };
-                });
-            }
         }
         drop(state);
         self.timeline.advance(done);
@@ -209,6 +201,10 @@ impl GpuStream {
         let (number, mut state) = (stamp.number(), other.state.lock());
         other.mark_at(&mut state, number);
         match state.markers.covering(number) {
+            // The driver would make the enqueue wait, so the thread that is waiting ends a hold.
+            Some((_, event)) if event.awaited.load(Relaxed) && self.gpu.locks_awaited_events() => {
+                Passage::Later(stamp.clone())
+            }
             Some((_, event)) => Passage::Event(event.clone()),
             None if state.markers.done >= number => Passage::Clear,
             None if state.markers.issued < number => {
@@ -402,10 +398,12 @@ impl Progress for GpuStream {
     fn drive(&self, number: u64) {
         let mut state = self.state.lock();
         self.mark_at(&mut state, number);
-        // One thread waits in the driver, which is quickest. Any others sleep until it reports.
+        // One thread waits in the driver, which is quickest. Any others sleep until it reports, as
+        // it does itself while a stream is about to wait for the event. Both hold a reference.
         let marker =
-            state.markers.covering(number).filter(|(_, event)| !event.awaited.swap(true, Relaxed));
+            state.markers.covering(number).filter(|(_, event)| Arc::strong_count(event) == 1);
         if let Some((covered, event)) = marker.cloned() {
+            event.awaited.store(true, Relaxed);
             // SAFETY: the context is bound, and this thread keeps the event alive.
             let wait =
                 || self.gpu.call(|context| unsafe { context.synchronize_event(event.handle) });

@@ -52,6 +52,17 @@ impl Driver {
         self.events.get_mut(&handle).ok_or_else(|| bad_handle("event", handle))
     }
 
+    /// What HIP does before it looks at an event: it reads the stream of its record, and takes a lock
+    /// that is held for as long as a thread waits for it.
+    fn enter_event(&mut self, handle: Handle) -> Result {
+        let Event { device, record, .. } = self.event(handle)?.clone();
+        let Some(record) = record.filter(|_| self.vendor == Vendor::Hip) else { return Ok(()) };
+        if self.streams.get(&record.point.stream).is_none_or(|stream| stream.destroyed) {
+            Rule::Trap.report("an event is used after its stream was destroyed");
+        }
+        if record.is_awaited { self.synchronize(record.point, device) } else { Ok(()) }
+    }
+
     pub fn record_event(&mut self, handle: Handle, stream: Handle) -> Result {
         let device = self.admit(stream)?;
         let Event { device: owner, record: earlier, .. } = self.event(handle)?.clone();
@@ -72,6 +83,7 @@ impl Driver {
 
     /// Waits for the event's latest record as of now; for nothing if it has none.
     pub fn wait_for_event(&mut self, stream: Handle, event: Handle, flags: u32) -> Result {
+        self.enter_event(event)?;
         self.admit(stream)?;
         require(flags == 0, Code::INVALID_VALUE)?;
         let Some(Record { point, after, .. }) = self.event(event)?.record.clone() else {
@@ -88,12 +100,9 @@ impl Driver {
     }
 
     pub fn query_event(&mut self, handle: Handle) -> Result {
+        self.enter_event(handle)?;
         let Event { device, record, .. } = self.event(handle)?.clone();
         match record {
-            // HIP holds the event's lock for as long as a thread waits for it.
-            Some(record) if record.is_awaited && self.vendor == Vendor::Hip => {
-                self.synchronize(record.point, device)
-            }
             Some(record) => self.poll(record.point, device),
             None => self.healthy(device),
         }
@@ -101,6 +110,7 @@ impl Driver {
 
     pub fn synchronize_event(&mut self, handle: Handle) -> Result {
         self.current()?;
+        self.enter_event(handle)?;
         let &mut Event { device, ref mut record, .. } = self.event(handle)?;
         let Some(record) = record else { return self.healthy(device) };
         record.is_awaited = true;
