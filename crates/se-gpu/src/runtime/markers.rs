@@ -7,11 +7,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use se_core::Result;
 
 use super::gpu::Gpu;
 use crate::driver::{EventHandle, StreamHandle};
+
+/// A few times what a small kernel takes from launch to end. Producers are locked out meanwhile.
+const SHORT_WAIT: Duration = Duration::from_micros(20);
 
 /// A driver stream that is destroyed when this is dropped.
 #[derive(Debug)]
@@ -129,6 +133,24 @@ impl Markers {
             self.reached_end();
         }
         self.mark(gpu, stream)
+    }
+
+    /// Asks the stream itself, for a moment, whether all that was issued has finished.
+    ///
+    /// That spares a short wait the recording of a marker. The driver's wait for a stream would too, but
+    /// could come to cover what other threads enqueue, unless it kept them out for as long as it took.
+    pub fn catch_up(&mut self, gpu: &Gpu, stream: StreamHandle) -> Result<()> {
+        gpu.call(|context| {
+            let start = Instant::now();
+            // SAFETY: the context is bound and the stream alive.
+            while !unsafe { context.query_stream(stream) }? {
+                if start.elapsed() > SHORT_WAIT {
+                    return Ok(());
+                }
+            }
+            self.reached_end();
+            Ok(())
+        })
     }
 
     /// Lets go of a stream that is finished, and of its events.

@@ -158,8 +158,11 @@ impl GpuStream {
     fn issue(&self, state: &mut State, work: &Work) -> Result<()> {
         let number = state.markers.issued + 1;
         if let Some(timer) = work.timer() {
-            // Whoever waits for earlier work must not come to wait for the timer's hold.
-            self.mark_end(state);
+            // Whoever waits for earlier work must not come to wait for the timer's hold. A marker
+            // before the stop would only be counted in the reading.
+            if matches!(work, Work::StartTimer(_)) {
+                self.mark_end(state);
+            }
             // Starting takes two calls. If only the first goes through, it still needs the timer.
             state.kept.push((number, timer.clone()));
             state.markers.unmarked += 1;
@@ -397,6 +400,11 @@ impl Progress for GpuStream {
 
     fn drive(&self, number: u64) {
         let mut state = self.state.lock();
+        let Markers { issued, unmarked, .. } = state.markers;
+        if number <= issued && unmarked > 0 && !state.markers.covers(number) {
+            let result = state.markers.catch_up(&self.gpu, self.handle);
+            self.track(&mut state, result);
+        }
         self.mark_at(&mut state, number);
         // One thread waits in the driver, which is quickest. Any others sleep until it reports, as
         // it does itself while a stream is about to wait for the event. Both hold a reference.

@@ -2,6 +2,7 @@
 
 use se_conformance::support::CountingAllocator;
 use se_core::LaunchDims;
+use se_gpu::driver::StreamHandle;
 use se_sim_driver::isolated;
 
 use crate::{Add, VENDORS, load, open};
@@ -36,6 +37,25 @@ fn a_warm_launch_makes_two_driver_calls_and_no_allocation() {
             assert_eq!(stream.download(&sum).unwrap(), [42]);
             drop((x, sum, add, stream, executor));
             crate::assert_no_leak(sim, "after launching");
+        }
+    });
+}
+
+#[test]
+fn a_wait_for_short_work_records_no_event() {
+    isolated(|sim| {
+        for ((_, platform), driver) in VENDORS.into_iter().zip([se_cuda::driver, se_rocm::driver]) {
+            let (executor, context) =
+                (open(platform, 0).unwrap(), driver().unwrap().open(0).unwrap());
+            let (stream, mut x) = (executor.stream().unwrap(), executor.zeros::<u8>(1).unwrap());
+            let before = sim.calls_on_this_thread();
+            stream.fill(&mut x, 7).unwrap();
+            // The simulator's work is never short, so this stands in for a quick device.
+            // SAFETY: the fill has bound the context, and the stream is alive.
+            unsafe { context.synchronize_stream(StreamHandle(stream.native().stream)) }.unwrap();
+            stream.synchronize().unwrap();
+            assert_eq!(sim.calls_on_this_thread() - before, 2 + 1 + 2);
+            assert_eq!(stream.download(&x).unwrap(), [7]);
         }
     });
 }
