@@ -113,7 +113,12 @@ impl Context for CudaContext {
         let mut address = ptr::null_mut();
         let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the contract; the result goes to a local.
-        unsafe { self.api.cuMemHostAlloc(&mut address, bytes, flags) }.check()?;
+        let mut status = unsafe { self.api.cuMemHostAlloc(&mut address, bytes, flags) };
+        // The flags are valid, so this is how the driver refuses a size that it cannot pin.
+        if status.code == code::INVALID_VALUE {
+            status.code = code::OUT_OF_MEMORY;
+        }
+        status.check()?;
         Ok(address as usize)
     }
 

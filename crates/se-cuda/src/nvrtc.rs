@@ -45,7 +45,7 @@ impl Explain for Nvrtc {
 
 static NEWEST: LazyLock<Result<Compiler>> =
     LazyLock::new(|| Compiler::load(&["libnvrtc.so.13", "libnvrtc.so.12"]));
-/// A CUDA 12 driver loads nothing that NVRTC 13 makes.
+/// A CUDA 12 driver loads nothing that NVRTC 13 makes, and that makes nothing for devices before 7.5.
 static FOR_CUDA_12: LazyLock<Result<Compiler>> =
     LazyLock::new(|| Compiler::load(&["libnvrtc.so.12"]));
 
@@ -139,7 +139,9 @@ pub(crate) fn compile_for_device(
     driver_version: c_int,
     options: &[&str],
 ) -> Result<Vec<u8>> {
-    let compiler = Compiler::get(if driver_version < 13_000 { &FOR_CUDA_12 } else { &NEWEST })?;
+    let is_old = driver_version < 13_000
+        || matches!(*device, Architecture::Cuda { major, minor } if (major, minor) < (7, 5));
+    let compiler = Compiler::get(if is_old { &FOR_CUDA_12 } else { &NEWEST })?;
     let mut architecture = device.to_string();
     if let Architecture::Cuda { major, minor } = device {
         let capability = (major * 10 + minor) as c_int;

@@ -37,6 +37,8 @@ pub trait Explain {
     fn text(&self, code: c_int) -> String;
     /// What `code` means.
     fn meaning(&self, code: c_int) -> Meaning;
+    /// Clears this thread's last error, if the library keeps one for other code to find.
+    fn clear_last_error(&self) {}
 }
 
 /// The source of every error that a vendor library reported.
@@ -130,6 +132,7 @@ impl<T: Explain> Status<'_, T> {
     #[cold]
     pub fn failure(&self) -> DriverError {
         let Self { table, call, code } = *self;
+        table.clear_last_error();
         DriverError {
             call,
             code,

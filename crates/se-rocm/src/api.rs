@@ -39,6 +39,7 @@ calls! {
     in_hip_sys {
         fn hipInit(flags: c_uint);
         fn hipRuntimeGetVersion(version: *mut c_int);
+        fn hipGetLastError();
         fn hipGetDeviceCount(count: *mut c_int);
         fn hipSetDevice(device: c_int);
         fn hipDeviceGetAttribute(value: *mut c_int, attribute: c_int, device: c_int);
@@ -167,6 +168,12 @@ impl Explain for Api {
     fn text(&self, code: c_int) -> String {
         // SAFETY: each call gives a static string for any code.
         unsafe { join_texts(&[self.hipGetErrorName(code), self.hipGetErrorString(code)]) }
+    }
+
+    // HIP 7 keeps a failure until it is read, and other libraries take it for their own launch's.
+    fn clear_last_error(&self) {
+        // SAFETY: the call has no preconditions.
+        let _ = unsafe { self.hipGetLastError() };
     }
 
     fn meaning(&self, code: c_int) -> Meaning {

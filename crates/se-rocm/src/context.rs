@@ -14,7 +14,7 @@ use se_gpu::driver::{
     StreamHandle, count, duration, flip_priority, narrow,
 };
 use se_gpu::image::Image;
-use se_gpu::status::code;
+use se_gpu::status::{Explain, code};
 
 use crate::api::Api;
 use crate::driver::HipDriver;
@@ -197,7 +197,10 @@ impl Context for HipContext {
     unsafe fn enable_peer_access(&self, peer: &dyn Context) -> Result<()> {
         // SAFETY: by the contract, this device is current and the peer is HIP's.
         let status = unsafe { self.api.hipDeviceEnablePeerAccess(peer.native() as c_int, 0) };
-        status.unless(code::PEER_ACCESS_ALREADY_ENABLED).map(drop)
+        if !status.unless(code::PEER_ACCESS_ALREADY_ENABLED)? {
+            self.api.clear_last_error();
+        }
+        Ok(())
     }
 
     unsafe fn create_stream(&self, priority: i32) -> Result<StreamHandle> {

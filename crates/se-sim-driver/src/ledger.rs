@@ -151,6 +151,7 @@ pub(crate) struct Ledger {
 
 thread_local! {
     pub(crate) static THREAD_CALLS: Cell<u64> = const { Cell::new(0) };
+    pub(crate) static LAST_HIP_ERROR: Cell<i32> = const { Cell::new(0) };
     static CURRENT_CALL: Cell<&'static str> = const { Cell::new("") };
 }
 
@@ -195,14 +196,23 @@ pub(crate) fn call(symbol: &'static str, body: impl FnOnce() -> Result) -> i32 {
     let name = plain_name(symbol);
     CURRENT_CALL.set(name);
     THREAD_CALLS.set(THREAD_CALLS.get() + 1);
+    let code = run(name, body);
+    let is_hip = name.starts_with("hip") && !name.starts_with("hiprtc");
+    if is_hip && ![Code::SUCCESS, Code::NOT_READY].contains(&code) {
+        LAST_HIP_ERROR.set(code.0);
+    }
+    code.0
+}
+
+fn run(name: &'static str, body: impl FnOnce() -> Result) -> Code {
     let Some(code) = ledger().enter(name) else {
-        return body().err().unwrap_or(Code::SUCCESS).0;
+        return body().err().unwrap_or(Code::SUCCESS);
     };
     let releases = ["Free", "Destroy", "Unload", "Release", "Unregister"];
     if code != Code::DEINITIALIZED && releases.iter().any(|verb| name.contains(verb)) {
         _ = body();
     }
-    code.0
+    code
 }
 
 /// A call's name as the vendor's manual gives it.

@@ -28,6 +28,8 @@ use crate::driver::{Driver, StreamHandle};
 /// A few threads fill pinned staging as fast as the bus empties it.
 const MAX_COPY_THREADS: usize = 4;
 const MIN_COPY_PIECE: usize = 512 << 10;
+/// `CU_STREAM_PER_THREAD` and `hipStreamPerThread`.
+const PER_THREAD_STREAM: usize = 2;
 
 /// The back end of a vendor's driver, which is started when it is first needed.
 ///
@@ -260,6 +262,11 @@ impl Native for GpuDevice {
         timeline: Arc<Timeline>,
         stream: *mut c_void,
     ) -> Result<(NewStream, i32)> {
+        ensure!(
+            stream.addr() != PER_THREAD_STREAM,
+            InvalidArgument,
+            "the per-thread default stream cannot be adopted: it is another stream on each thread"
+        );
         let handle = StreamHandle(stream);
         // SAFETY: the context is bound, and the caller promises a live stream.
         let priority = self.gpu.call(|context| unsafe { context.inspect_stream(handle) })?;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use se_core::{ErrorKind, LaunchDims, Pitched, Platform, Result};
+use se_gpu::library::{Library, Places};
 use se_sim_driver::{Failure, Vendor, isolated};
 
 use crate::graphs::{EVERYTHING, replay_everything};
@@ -150,6 +151,31 @@ fn memory_that_another_executor_took_is_reported_with_what_is_free() {
             for mib in [12, 14, 16] {
                 executor.zeros::<u8>(mib << 20).unwrap();
             }
+        }
+    });
+}
+
+#[test]
+fn no_error_is_left_in_hip_for_another_library_to_find() {
+    se_gpu::symbols! {
+        struct Hip {
+            fn hipGetLastError();
+            fn hipSetDevice(device: i32);
+        }
+    }
+    isolated(|sim| {
+        let (executor, peer) = (open(VENDORS[1].1, 0).unwrap(), open(VENDORS[1].1, 1).unwrap());
+        let library = Library::find(&["libamdhip64.so.7"], &Places::ROCM).unwrap();
+        // SAFETY: these are HIP's signatures, and both calls take any value.
+        unsafe {
+            let hip = Hip::load(|name| library.symbol(name)).unwrap();
+            assert_eq!(hip.hipSetDevice(-1).code, hip.hipGetLastError().code);
+            sim.fail(Failure::of("hipMalloc").with_code(2));
+            executor.zeros::<u8>(1).unwrap();
+            assert!(sim.stop_failing().is_some());
+            assert_eq!(hip.hipGetLastError().code, 0);
+            (0..2).for_each(|_| executor.enable_peer_access(&peer).unwrap());
+            assert_eq!(hip.hipGetLastError().code, 0);
         }
     });
 }

@@ -24,3 +24,15 @@ fn a_pitch_of_over_two_gib_is_copied_both_ways() {
         }
     });
 }
+
+#[test]
+fn the_per_thread_default_stream_is_not_adopted() {
+    isolated(|_| {
+        for (_, platform) in VENDORS {
+            let executor = open(platform, 0).unwrap();
+            // SAFETY: it is both vendors' name for a stream that always exists.
+            let adopted = unsafe { executor.adopt_stream(std::ptr::without_provenance_mut(2)) };
+            se_conformance::support::assert_invalid(adopted, &["per-thread"]);
+        }
+    });
+}

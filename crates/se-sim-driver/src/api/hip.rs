@@ -25,6 +25,12 @@ pub(super) fn sides(kind: u32) -> Result<(Side, Side)> {
     }
 }
 
+/// As in HIP 7, where a later success does not clear it.
+#[unsafe(no_mangle)]
+extern "C" fn hipGetLastError() -> i32 {
+    crate::ledger::LAST_HIP_ERROR.take()
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn hipGetErrorName(code: i32) -> *const c_char {
     Code(code).describe(Hip).map_or(c"hipErrorUnknown", |(name, _)| name).as_ptr()

@@ -74,8 +74,11 @@ impl Driver {
             return if refused { Err(Code::INVALID_VALUE) } else { Ok(0) };
         }
         if kind == Memory::Pinned {
+            // NVIDIA's driver can call a request that is far too large invalid.
+            let most = total.saturating_mul(PINNED_FACTOR);
+            require(len <= most || self.vendor == Vendor::Hip, Code::INVALID_VALUE)?;
             let used = self.bytes(|region| region.kind == Memory::Pinned);
-            free = total.saturating_mul(PINNED_FACTOR).saturating_sub(used);
+            free = most.saturating_sub(used);
         }
         require(len <= free, Code::OUT_OF_MEMORY)?;
         let mapping = Mapping::new(len).ok_or(Code::OUT_OF_MEMORY)?;
