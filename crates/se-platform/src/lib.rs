@@ -19,6 +19,7 @@
 //! | `rocm` | AMD GPUs, likewise |
 //! | `rocm-link` | `rocm`, with HIP linked at build time through `hip-sys` |
 //! | `blas`, `fft`, `rng`, `dnn` | That math library, on every enabled back end |
+//! | `dlpack` | Sharing arrays with other frameworks, with no copy |
 //! | `ndarray` | Conversions between literals and `ndarray` arrays |
 //! | `serde` | `Serialize` for device descriptions |
 
@@ -33,6 +34,9 @@ mod guide {}
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/back-ends.md")]
 mod back_ends {}
+#[cfg(all(doctest, feature = "dlpack"))]
+#[doc = include_str!("../../../docs/dlpack.md")]
+mod dlpack {}
 
 pub use se_core::*;
 #[cfg(feature = "cuda")]

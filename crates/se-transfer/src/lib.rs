@@ -18,6 +18,8 @@
 //! Calls that move a whole array within host memory take an optional [`Executor`](se_core::Executor),
 //! whose idle threads share the work. With `None` the calling thread does it all.
 
+#[cfg(feature = "dlpack")]
+pub mod dlpack;
 mod element;
 mod feed;
 mod literal;

@@ -54,3 +54,15 @@ fn other_platforms_get_the_generic_manager_and_two_registrations_are_an_error() 
     assert_eq!(error.kind(), ErrorKind::FailedPrecondition);
     Ok(())
 }
+
+#[cfg(feature = "dlpack")]
+#[test]
+fn an_array_in_a_registered_format_is_not_exported() -> Result<()> {
+    use se_transfer::dlpack::dlpark::versioned::Dlpack;
+
+    let stream = se_platform::by_id(PlatformId::HOST)?.executor(0)?.stream()?;
+    let array = se_transfer::ShapedBuffer::zeros(&stream, &"u8[2]".parse()?)?;
+    let error = array.into_dlpack(None).map(drop::<Dlpack>).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    Ok(())
+}

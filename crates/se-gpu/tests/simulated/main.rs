@@ -3,6 +3,7 @@
 //! Each test runs for both vendors, in a process of its own. None says anything about hardware.
 
 mod costs;
+mod dlpack;
 mod failures;
 mod faults;
 mod graphs;

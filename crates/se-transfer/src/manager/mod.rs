@@ -64,6 +64,11 @@ impl TransferManager {
         Self::for_platform(executor.platform().id())
     }
 
+    #[cfg(feature = "dlpack")]
+    pub(crate) fn is_generic(self) -> bool {
+        self.custom.is_none()
+    }
+
     fn format(self) -> &'static dyn DeviceFormat {
         self.custom.unwrap_or(&format::Generic)
     }

@@ -1,6 +1,8 @@
 //! Tests of the public API, in one binary.
 
 mod device_format;
+#[cfg(feature = "dlpack")]
+mod dlpack;
 mod literal;
 mod npy;
 mod relayout;
