@@ -43,7 +43,7 @@ struct Accelerator {
 
 impl Accelerator {
     fn layout(&self, bytes: usize) -> Layout {
-        Layout::from_size_align(bytes, self.description.alignment).expect("it fits the memory")
+        Layout::from_size_align(bytes.max(1), self.description.alignment).expect("it fits")
     }
 }
 
@@ -61,7 +61,7 @@ unsafe impl Device for Accelerator {
     fn allocate(&self, _kind: MemoryKind, bytes: usize) -> Result<usize> {
         let taken = self.free.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes));
         taken.map_err(|free| error!(OutOfMemory, "the device has {free} bytes free"))?;
-        // SAFETY: the core never asks for zero bytes.
+        // SAFETY: no layout of ours is empty.
         let block = unsafe { alloc(self.layout(bytes)) };
         if block.is_null() {
             self.free.fetch_add(bytes, Relaxed);
