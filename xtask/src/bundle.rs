@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::process::{command, read, run};
+use crate::workspace::{root, target_directory};
 
 const MAX_BYTES: u64 = 50 << 20;
 const BUILD: &str = "cargo build --release --message-format json-render-diagnostics \
@@ -23,10 +24,7 @@ pub fn write() -> Result<()> {
     let messages = read(&mut command(BUILD))?;
     let messages: Vec<Value> =
         messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
-    let metadata = read(&mut command("cargo metadata --no-deps --format-version 1"))?;
-    let metadata: Value = serde_json::from_str(&metadata)?;
-    let target = metadata["target_directory"].as_str().context("there is no target directory")?;
-    let folder = Path::new(target).join("bundle");
+    let folder = target_directory()?.join("bundle");
     fs::create_dir_all(&folder)?;
 
     for (package, target, name) in PROGRAMS {
@@ -40,7 +38,7 @@ pub fn write() -> Result<()> {
         let built = built.with_context(|| format!("cargo did not build {name}"))?;
         run(command("strip -o").arg(folder.join(name)).arg(built))?;
     }
-    fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/bundle.sh"), folder.join("run.sh"))?;
+    fs::copy(root().join("ci/bundle.sh"), folder.join("run.sh"))?;
     // A source archive has no history.
     let revision = read(&mut command("git describe --always --dirty"));
     fs::write(folder.join("revision"), revision.unwrap_or(env!("CARGO_PKG_VERSION").into()))?;

@@ -1,11 +1,13 @@
 //! The project's chores: `cargo xtask --help`.
 
 mod bundle;
+mod consumer;
 mod lint;
 mod process;
 mod report;
 mod stress;
 mod test;
+mod workspace;
 
 use std::ffi::OsString;
 
@@ -32,6 +34,11 @@ enum Task {
         #[arg(long)]
         short: bool,
     },
+    /// Build and run small crates that use the project from a git URL and from its packages
+    Consumer {
+        /// By default, all of them
+        cases: Vec<consumer::Case>,
+    },
     /// Write target/bundle, which runs the suite and the benchmarks on a GPU machine with no Rust
     Bundle,
     /// Regenerate the checked-in PTX
@@ -50,6 +57,7 @@ fn main() -> Result<()> {
         Task::Test { vendor: false } => test::all(),
         Task::Test { vendor: true } => test::vendor(),
         Task::Stress { short } => stress::run(short),
+        Task::Consumer { cases } => consumer::check(&cases),
         Task::Bundle => bundle::write(),
         Task::Ptx => run(&mut command("bash ci/vendor.sh cargo run -p se-cuda --example ptx")),
         Task::Bench { arguments } => {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 pub fn command(line: &str) -> Command {
     let mut words = line.split_whitespace();
     let mut command = Command::new(words.next().expect("a command line names a program"));
-    command.args(words).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    command.args(words).current_dir(crate::workspace::root());
     // Cargo set these for xtask. A build script that watches one would be run again, and all above it
     // rebuilt, whenever one changes between `cargo xtask` and plain `cargo`.
     for (name, _) in std::env::vars_os() {

@@ -37,6 +37,15 @@ impl Row {
         Ok(())
     }
 
+    /// Adds the outcome of one check, and shows its error.
+    pub fn with_check(mut self, outcome: Result<()>) -> Self {
+        if let Err(error) = &outcome {
+            eprintln!("{} failed: {error:#}", self.name);
+        }
+        self.counts[usize::from(outcome.is_err())] += 1;
+        self
+    }
+
     pub fn passed(&self) -> usize {
         self.counts[0]
     }

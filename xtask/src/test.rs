@@ -1,14 +1,14 @@
 //! `cargo xtask test`.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::process::{command, read};
+use crate::process::command;
 use crate::report::{Row, conclude};
+use crate::workspace::{metadata, target_directory};
 
 const GPU_BACK_ENDS: [&str; 2] = ["cuda", "rocm"];
 /// Setting it makes a GPU back end's suite use the simulator, also where there is a device.
@@ -17,9 +17,7 @@ pub const SIMULATOR_SEED: &str = "SE_SIM_SEED";
 const LINKING_FEATURES: [&str; 2] = ["hip-sys", "rocm-link"];
 
 pub fn all() -> Result<()> {
-    let metadata = read(&mut command("cargo metadata --no-deps --format-version 1"))?;
-    let metadata: Value = serde_json::from_str(&metadata)?;
-    let mut rows = vec![workspace(&metadata)?, loom(&metadata)?, feature_sets()?];
+    let mut rows = vec![workspace(&metadata()?)?, loom()?, feature_sets()?];
 
     rows.push(conformance("host", None)?);
     rows.push(conformance("example-backend", None)?);
@@ -68,14 +66,14 @@ fn workspace(metadata: &Value) -> Result<Row> {
     Ok(row)
 }
 
-fn loom(metadata: &Value) -> Result<Row> {
+fn loom() -> Result<Row> {
     // Other flags rebuild everything, so they get a folder of their own.
-    let target = metadata["target_directory"].as_str().context("there is no target directory")?;
+    let target = target_directory()?.join("loom");
     let mut row = Row::new("loom");
     row.run_tests(
         command("cargo test --release --no-fail-fast --lib -p se-core -p se-host loom")
             .env("RUSTFLAGS", "--cfg se_loom")
-            .env("CARGO_TARGET_DIR", Path::new(target).join("loom")),
+            .env("CARGO_TARGET_DIR", target),
     )?;
     Ok(row)
 }

@@ -1,0 +1,7 @@
+//! The probe, as a program.
+
+mod probe;
+
+fn main() -> se_platform::Result<()> {
+    probe::run()
+}
