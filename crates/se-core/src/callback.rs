@@ -6,10 +6,38 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use crate::backend::{Timeline, spawn_blocking};
-use crate::{Error, ErrorKind, Result};
+use crate::backend::{Stamp, Timeline, spawn_blocking};
+use crate::{Error, ErrorKind, Result, ensure};
 
 thread_local!(static IN_USER_WORK: Cell<bool> = const { Cell::new(false) });
+
+thread_local!(static RUNNING: Cell<Running> = const { Cell::new(Running { stream: 0, number: 0 }) });
+
+/// A callback that has started: the ID of its stream, or zero for none, and its number there.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Running {
+    stream: u64,
+    number: u64,
+}
+
+impl Running {
+    pub fn on_this_thread() -> Self {
+        RUNNING.get()
+    }
+
+    /// Refuses to have the callback's own end depend on `stamp`, if that is behind it on its stream.
+    pub fn check_may_follow(self, stamp: &Stamp) -> Result<()> {
+        let timeline = stamp.timeline();
+        ensure!(
+            timeline.id != self.stream
+                || !(timeline.completed() + 1..=stamp.number()).contains(&self.number),
+            FailedPrecondition,
+            "a step cannot wait for work on stream `{}`, which it holds",
+            timeline.name()
+        );
+        Ok(())
+    }
+}
 
 /// Whether this thread is inside a callback or a host kernel, where it must not wait for work.
 #[inline]
@@ -112,9 +140,11 @@ impl Callback {
     /// failure. The thread should be one of [`spawn_blocking`]'s.
     pub fn run(self, number: u64) {
         let Self { work, timeline } = self;
+        let outer = RUNNING.replace(Running { stream: timeline.id, number });
         if let Err(error) = work(timeline.failed_by(number)) {
             timeline.fail(number, &error);
         }
+        RUNNING.set(outer);
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use se_core::{ErrorKind, HostBuffer, Result, Stream};
+use parking_lot::Mutex;
+use se_core::{Binding, Buffer, ErrorKind, HostBuffer, Result, Stream, ViewMut};
 
 use crate::rig::Rig;
 use crate::runner::cases;
@@ -156,6 +158,31 @@ cases!(
         assert_wait_was_refused(&owner_outcome)?;
         assert_wait_was_refused(&step_outcome)?;
         stream.synchronize()?;
+    }
+
+    fn a_host_step_that_needs_the_stream_it_holds_fails_its_submission(rig: &Rig) {
+        type Mistake = fn(&Stream, &Stream, ViewMut<'_, u8>, &mut Buffer<u8>) -> Result<()>;
+        let mistakes: [Mistake; 4] = [
+            |held, _, y, _| held.fill(y, 1),
+            |held, given, mut y, _| held.fill(&mut y, 1).and(given.fill(y, 2)),
+            |held, given, _, _| given.wait_for_stream(held),
+            |_, given, _, read_later| given.fill(read_later, 1),
+        ];
+        for mistake in mistakes {
+            let (stream, recorder) = (rig.executor.stream()?, rig.executor.recorder());
+            let (shared, mut y) = (Arc::new(Mutex::new(stream.zeros(4)?)), stream.zeros::<u8>(4)?);
+            let (held, buffer) = (stream.clone(), shared.clone());
+            let mut slot = recorder.slot::<u8>("y", 4)?;
+            recorder.host_step([], [slot.view_mut()], move |given, _, y| {
+                Ok(mistake(&held, given, y[0].reborrow(), &mut buffer.lock())?)
+            })?;
+            let (commands, hold) = (recorder.finish()?, Hold::on(&stream)?);
+            stream.submit(&commands, [Binding::write(0, &mut y)])?;
+            stream.copy(&*shared.lock(), &mut y)?;
+            hold.release();
+            let error = stream.record().wait_timeout(PATIENCE).expect_err("it cannot succeed");
+            assert!(error.to_string().contains("which it holds"), "{error}");
+        }
     }
 
     fn a_stream_kept_from_a_blocking_call_holds_up_no_later_one(rig: &Rig) {

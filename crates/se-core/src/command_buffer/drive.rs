@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::Program;
 use crate::backend::{Command, Place, Plan, Planner, Step};
-use crate::callback::{guarded, work_failed};
+use crate::callback::{Running, guarded, work_failed};
 use crate::memory::view::Span;
 use crate::track::usage::Access;
 use crate::{Args, Buffer, Element, Result, Stream, View, ViewMut};
@@ -150,9 +150,12 @@ impl Driver<'_> {
         for buffer in &lent {
             for stamp in buffer.usage().pending().iter().filter(|stamp| stamp.timeline().id != own)
             {
-                outcome = outcome.and(stamp.finish());
+                // What is behind the submission is skipped when that fails, so it needs no wait.
+                let may_follow = Running::on_this_thread().check_may_follow(stamp);
+                outcome = outcome.and(may_follow.and_then(|()| stamp.finish()));
             }
-            outcome = outcome.and(buffer.view().span.wait_for_other_streams(own, Access::Read));
+            let span = buffer.view().span;
+            outcome = outcome.and_then(|()| span.wait_for_other_streams(own, Access::Read));
         }
         outcome
     }

@@ -92,7 +92,7 @@ impl CommandBuffer {
         slots[SCRATCH].bytes = scratch.bytes;
         let alignment = slots[SCRATCH].alignment;
         let padding = alignment.saturating_sub(executor.description().alignment);
-        // Zeroed, because a branch that would have written it may not be taken. That is waited for,
+        // Zeroed, so that no mistake in a recording shows another buffer's bytes. That is waited for,
         // since a submission overwrites it and so would not learn of a failure.
         let scratch = executor.zeros::<u8>(scratch.bytes + padding);
         let scratch = scratch.map_err(|error| error.context("the scratch memory"))?;

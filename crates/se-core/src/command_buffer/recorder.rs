@@ -161,9 +161,9 @@ impl Recorder {
     /// Later commands follow what it enqueues there. It has the rights of a
     /// [callback](Stream::callback), and its error fails the submission.
     ///
-    /// The submission ends only after that work, and after any other that is given those views. So none
-    /// of it may be behind the submission: not on the stream that it was submitted to, and not through
-    /// an event or a buffer that later work there uses. Each would wait for the other for ever.
+    /// The submission ends only after that work, and after any other that is given those views. So it
+    /// is an error for any of it to be on the stream that was submitted to, or for the given stream to
+    /// wait for later work there. Such a cycle by way of a third stream is not detected, and hangs.
     pub fn host_step<'a>(
         &self,
         reads: impl IntoIterator<Item = View<'a, u8>>,

@@ -9,6 +9,7 @@ use super::lock::{Mutex, MutexGuard};
 use crate::backend::{
     Command, NewStream, Progress, Queue, Stamp, Timeline, WaitKind, in_user_work,
 };
+use crate::callback::Running;
 use crate::track::stamp::finish;
 use crate::track::usage::{Access, Usage, Waits};
 use crate::{Executor, Result, Stream};
@@ -36,6 +37,7 @@ pub(crate) struct Channel {
 
 struct Producer {
     queue: Box<dyn Queue>,
+    borrower: Running,
     last: u64,
     /// There is room below this number, whatever the consumer has done since it was worked out.
     room_until: u64,
@@ -69,9 +71,19 @@ impl Channel {
         let timeline = Arc::new(timeline);
         let (NewStream { queue, progress, depth }, priority) = make(timeline.clone())?;
         executor.0.roster.add(progress.clone());
-        let producer =
-            Mutex::new(Producer { queue, last: 0, room_until: 0, waited: Default::default() });
+        let producer = Mutex::new(Producer {
+            queue,
+            borrower: Running::default(),
+            last: 0,
+            room_until: 0,
+            waited: Default::default(),
+        });
         Ok(Self { timeline, progress, priority, depth: depth.max(1), producer })
+    }
+
+    /// Says that the callback on this thread, if any, will wait for this stream.
+    pub fn lend_to_this_thread(&mut self) {
+        self.producer.get_mut().borrower = Running::on_this_thread();
     }
 
     /// The number of the last command enqueued.
@@ -227,6 +239,7 @@ impl Producer {
         let mut waited =
             Some(self.waited[index]).filter(|waited| waited.id == id).unwrap_or_default();
         if number > if kind.passes_failure() { waited.for_data } else { waited.for_order } {
+            self.borrower.check_may_follow(stamp)?;
             self.submit(timeline, Command::Wait(stamp, kind))?;
             waited.id = id;
             waited.for_order = waited.for_order.max(number);

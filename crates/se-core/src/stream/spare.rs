@@ -52,7 +52,9 @@ impl Channel {
 
 impl Executor {
     pub(super) fn spare_stream(&self) -> Result<Stream> {
-        Ok(Stream::new(self, self.0.spares.take_or_create(self, 0)?, Home::Executor))
+        let mut channel = self.0.spares.take_or_create(self, 0)?;
+        channel.lend_to_this_thread();
+        Ok(Stream::new(self, channel, Home::Executor))
     }
 
     /// Calls `work` with a stream that nobody else is using, and waits for what it enqueues there.
