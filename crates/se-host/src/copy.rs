@@ -1,10 +1,8 @@
 //! Copies and fills, spread over threads when they are large.
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use se_core::backend::{Fill, Transfer};
 
 use crate::cache::copy_streaming;
@@ -28,19 +26,11 @@ pub fn spread(
     if bytes < PARALLEL_BYTES {
         return body(0..items);
     }
-    // The body can be a caller's, and a fork must not be unwound through.
-    let panic = Mutex::new(None);
     let infallible = |range| {
-        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| body(range))) {
-            // Dropping an earlier payload could panic too.
-            std::mem::forget(panic.lock().replace(payload));
-        }
+        body(range);
         Ok(())
     };
-    let _ = fork::for_each(scheduler, 0..items, bytes as f32 / BYTES_PER_NS, &infallible);
-    if let Some(payload) = panic.into_inner() {
-        resume_unwind(payload);
-    }
+    let _ = fork::for_each_unwinding(scheduler, items, bytes as f32 / BYTES_PER_NS, &infallible);
 }
 
 /// Calls `body` with offsets and lengths that cover `bytes`, in whole pages but for the last.

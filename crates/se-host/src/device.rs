@@ -56,8 +56,8 @@ impl Backend for Host {
     }
 }
 
-struct Cpu {
-    scheduler: Arc<Scheduler>,
+pub struct Cpu {
+    pub scheduler: Arc<Scheduler>,
     description: DeviceDescription,
 }
 

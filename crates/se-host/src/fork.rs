@@ -5,6 +5,7 @@
 //! finds its data in its cache; and threads share a counter only at the end.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -91,4 +92,24 @@ pub fn for_each(
     };
     let item_ns = if count == 1 { timed() } else { scheduler.share(&fork, count - 1, timed) };
     fork.error.into_inner().map_or(Ok(item_ns), Err)
+}
+
+/// Like [`for_each`], for a body that may panic. A fork must not be unwound through, so the panic goes
+/// on from this thread when all have left.
+pub fn for_each_unwinding(
+    scheduler: &Arc<Scheduler>,
+    items: usize,
+    total_ns: f32,
+    body: &Body<'_>,
+) -> Result<()> {
+    let panic = Mutex::new(None);
+    let guarded = |range| {
+        catch_unwind(AssertUnwindSafe(|| body(range))).unwrap_or_else(|payload| {
+            // Dropping an earlier payload could panic too.
+            std::mem::forget(panic.lock().replace(payload));
+            Ok(())
+        })
+    };
+    let outcome = for_each(scheduler, 0..items, total_ns, &guarded);
+    panic.into_inner().map_or(outcome.map(drop), |payload| resume_unwind(payload))
 }

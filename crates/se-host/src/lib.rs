@@ -17,6 +17,8 @@ mod fork;
 mod gate;
 mod kernel;
 mod lane;
+#[cfg(feature = "library")]
+mod library;
 mod memory;
 mod module;
 mod op;

@@ -59,6 +59,14 @@ pub(super) trait Closure: Send + Sync {
     unsafe fn run(&self, groups: &Groups<'_>, args: &[KernelArg]) -> anyhow::Result<()>;
 }
 
+struct Untyped<F>(F);
+
+impl<F: Fn(Dim3, &[KernelArg]) -> anyhow::Result<()> + Send + Sync> Closure for Untyped<F> {
+    unsafe fn run(&self, groups: &Groups<'_>, args: &[KernelArg]) -> anyhow::Result<()> {
+        groups.try_for_each(|id, _| self.0(id, args))
+    }
+}
+
 #[derive(Clone)]
 enum Body {
     Foreign { entry: KernelFn, _owner: Option<Owner> },
@@ -111,6 +119,15 @@ impl HostFunction {
             body: Body::Foreign { entry, _owner: Some(Arc::new(owner)) },
             ..Self::new(name, entry)
         }
+    }
+
+    /// A closure that gets each group's coordinates and the raw arguments. Unlike a C function it can
+    /// own data, and its error or panic reaches the stream with its message.
+    pub fn from_fn(
+        name: &str,
+        body: impl Fn(Dim3, &[KernelArg]) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self::from_closure(name, Arc::new(Untyped(body)))
     }
 
     pub(super) fn from_closure(name: &str, closure: Arc<dyn Closure>) -> Self {

@@ -228,6 +228,12 @@ impl<'a> Args<'a> {
         self.push(Argument::scalar(stored))
     }
 
+    /// Adds a value given as its bytes, which are borrowed: this never allocates.
+    #[inline]
+    pub fn scalar_ref(&mut self, value: &'a [u8]) -> &mut Self {
+        self.push(Argument::scalar(value))
+    }
+
     /// Adds a scalar that each submission binds, for a launch that is recorded.
     pub fn scalar_slot<T: Element>(&mut self, slot: &'a ScalarSlot<T>) -> &mut Self {
         self.push(Argument::placeholder(&slot.0))

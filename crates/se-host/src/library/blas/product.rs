@@ -1,0 +1,258 @@
+//! Products of matrices: cut into a tile for each thread, which the `gemm` crate multiplies.
+
+use std::ops::Range;
+
+use se_core::Result;
+use se_core::blas::{Gemm, Strides};
+
+use super::matrix::Matrix;
+use super::scalar::Scalar;
+use crate::library::threads::{Threads, share, steps};
+use crate::library::transpose::transpose;
+use crate::library::workspace::Workspace;
+
+/// A batch of `C = alpha A B + beta C` that is summed in `T`. No dimension is 0.
+#[derive(Clone, Copy)]
+pub struct Product<T, I = T, O = T> {
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    pub batch: usize,
+    pub a: Matrix<I>,
+    pub b: Matrix<I>,
+    pub c: Matrix<O>,
+    pub alpha: T,
+    pub beta: T,
+}
+
+/// Tiles are cut at multiples of what the widest kernel holds in its registers.
+const TILE_UNIT: [usize; 2] = [6, 64];
+/// The least depth that is worth a partial result of its own.
+const DEPTH_UNIT: usize = 1024;
+/// About how long an operand's byte takes to come from the outer caches.
+const BYTE_NS: f32 = 0.015;
+/// What starting on a product costs.
+const CALL_NS: f32 = 30.0;
+
+impl<T: Scalar, I: Copy, O: Copy> Product<T, I, O> {
+    #[inline]
+    pub fn new(gemm: &Gemm, a: *const I, b: *const I, c: *mut O) -> Self {
+        let Gemm { m, n, k, batch, .. } = *gemm;
+        Self {
+            a: Matrix { conjugate: gemm.conjugate_a, ..Matrix::new(a, gemm.a) },
+            b: Matrix { conjugate: gemm.conjugate_b, ..Matrix::new(b, gemm.b) },
+            c: Matrix::new(c, gemm.c),
+            alpha: T::from_coefficient(gemm.alpha),
+            beta: T::from_coefficient(gemm.beta),
+            m,
+            n,
+            k,
+            batch,
+        }
+    }
+
+    /// The same product, transposed if that makes C's rows its contiguous axis.
+    #[inline]
+    pub fn by_rows(self) -> Self {
+        let Self { m, n, a, b, c, .. } = self;
+        if c.is_by_rows([m, n]) {
+            return self;
+        }
+        Self { m: n, n: m, a: b.transposed(), b: a.transposed(), c: c.transposed(), ..self }
+    }
+
+    /// Some rows and columns of the batch's product `index`.
+    #[inline]
+    pub fn tile(&self, index: usize, rows: Range<usize>, columns: Range<usize>) -> Self {
+        Self {
+            m: rows.len(),
+            n: columns.len(),
+            batch: 1,
+            a: self.a.nth(index).from(rows.start, 0),
+            b: self.b.nth(index).from(0, columns.start),
+            c: self.c.nth(index).from(rows.start, columns.start),
+            ..*self
+        }
+    }
+
+    /// The part of the sum over `depth`. All but the first add to C.
+    #[inline]
+    pub fn layer(&self, depth: Range<usize>) -> Self {
+        let (a, b) = (self.a.from(0, depth.start), self.b.from(depth.start, 0));
+        let beta = if depth.start == 0 { self.beta } else { T::ONE };
+        Self { k: depth.len(), a, b, beta, ..*self }
+    }
+
+    #[inline]
+    pub fn total_ns(&self) -> f32 {
+        let [m, n, k] = [self.m, self.n, self.k].map(|len| len as f32);
+        let moving = (m * k + k * n + m * n) * size_of::<T>() as f32 * BYTE_NS;
+        self.batch as f32 * (CALL_NS + moving.max(m * n * k * T::PRODUCT_NS))
+    }
+
+    /// Calls `body` on tiles that cover the batch, each on some thread.
+    pub fn for_tiles(
+        self,
+        threads: &Threads,
+        body: impl Fn(Self) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (total_ns, Self { m, n, batch, .. }) = (self.total_ns(), self);
+        let workers = threads.worth(total_ns);
+        if workers == 1 {
+            return (0..batch).try_for_each(|index| body(self.tile(index, 0..m, 0..n)));
+        }
+        // A short batch is cut so that each thread gets as many tiles as the others.
+        let even = (1..=workers).find(|tiles| (batch * tiles).is_multiple_of(workers));
+        let [down, across] = grid([m, n], even.filter(|_| batch < 8 * workers).unwrap_or(1));
+        let tiles = down * across;
+        threads.for_each(batch * tiles, total_ns, |mut items| {
+            items.try_for_each(|item| {
+                let rows = share(m, TILE_UNIT[0], down, item % tiles / across);
+                body(self.tile(item / tiles, rows, share(n, TILE_UNIT[1], across, item % across)))
+            })
+        })
+    }
+}
+
+/// The rows and columns of a grid of at most `tiles`, whose largest tile is done soonest.
+fn grid([m, n]: [usize; 2], tiles: usize) -> [usize; 2] {
+    /// The columns that could be computed in the time that loading a row's operand takes.
+    const LOADING: usize = 16;
+    let grids = (1..=tiles.min(m.div_ceil(TILE_UNIT[0])))
+        .map(|down| [down, (tiles / down).min(n.div_ceil(TILE_UNIT[1]))]);
+    let time = |&[down, across]: &[usize; 2]| {
+        let rows = share(m, TILE_UNIT[0], down, 0).len();
+        (rows + LOADING) * (share(n, TILE_UNIT[1], across, 0).len() + LOADING)
+    };
+    grids.rev().min_by_key(time).unwrap_or([1, 1])
+}
+
+impl<T: Scalar> Product<T> {
+    /// # Safety
+    ///
+    /// The matrices are valid. C's elements are distinct, and nothing else uses them.
+    pub unsafe fn run(self, threads: &Threads) -> Result<()> {
+        let mut product = self.by_rows();
+        let Self { m, n, k, batch, a, b, c, .. } = product;
+        let stacked = |Strides { row, batch, .. }| m == 1 || batch == m * row;
+        if batch > 1 && b.strides.batch == 0 && stacked(a.strides) && stacked(c.strides) {
+            // One B for all makes the batch a taller matrix.
+            (product.m, product.batch) = (m * batch, 1);
+            if m == 1 {
+                (product.a.strides.row, product.c.strides.row) = (a.strides.batch, c.strides.batch);
+            }
+        }
+        let layers = threads.worth(product.total_ns()).min(k / DEPTH_UNIT);
+        // SAFETY: the caller's promise; tiles share no element of C.
+        unsafe {
+            if batch == 1
+                && layers > 1
+                && m * n <= layers * TILE_UNIT[1] * TILE_UNIT[1]
+                && k > m.max(n)
+            {
+                product.run_in_layers(threads, layers)
+            } else {
+                product.for_tiles(threads, |tile| tile.run_here())
+            }
+        }
+    }
+
+    /// Cuts the sum instead of a small C.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run).
+    unsafe fn run_in_layers(self, threads: &Threads, layers: usize) -> Result<()> {
+        let Self { m, n, k, .. } = self;
+        // Each partial result has cache lines of its own.
+        let strides = Strides::row_major(n).batch((m * n).next_multiple_of(32));
+        let mut partial = Workspace::<T>::new((layers - 1) * strides.batch)?;
+        let partial = Matrix::new(partial.as_mut_ptr(), strides);
+        threads.for_each(layers, self.total_ns(), |mut indices| {
+            indices.try_for_each(|index| {
+                let mut layer = self.layer(share(k, 64, layers, index));
+                if index > 0 {
+                    (layer.c, layer.beta) = (partial.nth(index - 1), T::ZERO);
+                }
+                // SAFETY: the caller's promise, and each layer has a C of its own.
+                unsafe { layer.run_here() }
+            })
+        })?;
+        for partial in (0..layers - 1).map(|index| partial.nth(index)) {
+            // SAFETY: the caller's promise, and both are written.
+            unsafe {
+                self.c.update([0..m, 0..n], |old, row, column| *old + *partial.at(row, column))
+            };
+        }
+        Ok(())
+    }
+
+    /// Does one product, [`by_rows`](Self::by_rows), on this thread.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run).
+    pub unsafe fn run_here(self) -> Result<()> {
+        /// The block of B that is transposed at a time, in bytes of its rows and in rows.
+        const PANEL: [usize; 2] = [1024, 256];
+        let Self { m, n, k, b, .. } = self;
+        // The crate would turn B's columns into rows one element at a time.
+        let turns = b.strides.row == 1 && b.strides.column > 1 && size_of::<T>() <= 8;
+        if !(turns && m > 1 && n >= 16 && k >= 16 && m * n > 256) {
+            // SAFETY: the caller's promise.
+            unsafe { self.multiply() };
+            return Ok(());
+        }
+        let width = n.next_multiple_of(16).min(PANEL[0] / size_of::<T>());
+        let mut panel = Workspace::<T>::new(width * k.min(PANEL[1]))?;
+        for columns in steps(0..n, width) {
+            for depth in steps(0..k, PANEL[1]) {
+                let mut part = self.tile(0, 0..m, columns.clone()).layer(depth);
+                let span = (part.n - 1) * b.strides.column + part.k;
+                // SAFETY: the caller's promise. That is a block of B, from its first element to its last.
+                unsafe {
+                    let block = std::slice::from_raw_parts(part.b.start, span);
+                    transpose([part.n, part.k], (block, b.strides.column), (&mut panel, width));
+                    (part.b.start, part.b.strides) =
+                        (panel.as_mut_ptr(), Strides::row_major(width));
+                    part.multiply();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run).
+    unsafe fn multiply(self) {
+        let Self { m, n, k, a, b, c, alpha, beta, .. } = self;
+        // The crate picks its loops by which strides are 1, and any stride suits an axis of one element.
+        let stride = |len: usize, stride: usize| if len == 1 { 1 } else { stride as isize };
+        // SAFETY: the caller's promise, and `T` is one of the crate's types. Its matrices are
+        // column-major, so it gets the transposed product; and it calls our alpha beta.
+        unsafe {
+            gemm::gemm(
+                n,
+                m,
+                k,
+                c.start,
+                if m == 1 { isize::MAX } else { c.strides.row as isize },
+                stride(n, c.strides.column),
+                beta != T::ZERO,
+                b.start,
+                stride(k, b.strides.row),
+                stride(n, b.strides.column),
+                a.start,
+                stride(m, a.strides.row),
+                stride(k, a.strides.column),
+                beta,
+                alpha,
+                false,
+                b.conjugate,
+                a.conjugate,
+                gemm::Parallelism::None,
+            );
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The host's providers of the math libraries.
+//!
+//! Each call is one launch of one group, which knows what its work costs and forks for itself. Inner
+//! loops are compiled for each instruction set by [`vectorized!`], and chosen at run time.
+
+#![cfg_attr(
+    not(all(feature = "dnn", feature = "fft", feature = "rng")),
+    allow(dead_code, unused_macros, reason = "no library uses all that they share")
+)]
+
+/// Evaluates an expression with the widest vectors that this processor has. They reach only what is
+/// inlined into it, so that must be `#[inline(always)]`.
+macro_rules! vectorized {
+    ($simd:ident => $body:expr) => {
+        fearless_simd::dispatch!(fearless_simd::Level::new(), $simd => $body)
+    };
+    ($body:expr) => {
+        fearless_simd::dispatch!(fearless_simd::Level::new(), _ => $body)
+    };
+}
+
+#[cfg(feature = "blas")]
+mod blas;
+#[cfg(feature = "dnn")]
+mod dnn;
+#[cfg(feature = "fft")]
+mod fft;
+mod math;
+#[cfg(feature = "rng")]
+mod rng;
+mod routine;
+mod threads;
+mod transpose;
+mod workspace;
+
+macro_rules! providers {
+    ($($feature:literal $library:ident)*) => {$(
+        #[cfg(feature = $feature)]
+        se_core::register_provider!(se_core::library::Provider::$library(
+            se_core::PlatformId::HOST,
+            "native",
+            $library::open,
+        ));
+    )*};
+}
+
+providers!("blas" blas "fft" fft "rng" rng "dnn" dnn);
