@@ -77,8 +77,8 @@ misuse! {
         "stream.submit(&executor.recorder().finish()?, [Binding::read(0, &y), Binding::write(1, &mut y)])?",
         "stream.submit(&executor.recorder().finish()?, [Binding::read(0, &x), Binding::write(1, &mut y)])?";
     a_host_step_that_keeps_its_view, "E0521":
-        "executor.recorder().host_step([], [], |s, r, _| { let (s, v) = (s.clone(), r[0]); std::thread::spawn(move || s.download(v)); Ok(()) })?",
-        "executor.recorder().host_step([], [], |s, r, _| { let (s, v) = (s.clone(), r[0]); std::thread::scope(|t| { t.spawn(move || s.download(v)); }); Ok(()) })?";
+        "executor.recorder().host_step(&[], &mut [], |s, r, _| { let (s, v) = (s.clone(), r[0]); std::thread::spawn(move || s.download(v)); Ok(()) })?",
+        "executor.recorder().host_step(&[], &mut [], |s, r, _| { let (s, v) = (s.clone(), r[0]); std::thread::scope(|t| { t.spawn(move || s.download(v)); }); Ok(()) })?";
     a_condition_dropped_inside_its_loop, "E0505":
         "let r = executor.recorder(); let mut c = r.zeros::<u8>(1)?; r.repeat_while(&mut c, |_| Ok(drop(c)))?",
         "let r = executor.recorder(); let mut c = r.zeros::<u8>(1)?; r.repeat_while(&mut c, |_| Ok(drop(x)))?";

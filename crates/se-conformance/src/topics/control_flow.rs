@@ -180,7 +180,7 @@ cases!(
         recorder.fill(&mut always, 1)?;
         recorder.repeat_while(&mut always, |_| {
             rig.advance(&recorder, 1, &mut y)?;
-            recorder.host_step([], [], move |_, _, _| {
+            recorder.host_step(&[], &mut [], move |_, _, _| {
                 anyhow::ensure!(counted.fetch_add(1, Relaxed) < 3, INJECTED);
                 Ok(())
             })
@@ -198,7 +198,7 @@ cases!(
         let hold = Hold::on(&elsewhere)?;
         let (mut x, mut y) = (recorder.zeros::<u32>(1)?, recorder.slot::<u32>("y", 1)?);
         recorder.fill(&mut x, 2)?;
-        let (reads, writes) = ([x.view().cast()?], [y.view_mut().cast()?]);
+        let (reads, writes) = (&[x.view().cast()?], &mut [y.view_mut().cast()?]);
         recorder.host_step(reads, writes, move |_, reads, writes| {
             Ok(elsewhere.copy(reads[0], &mut writes[0])?)
         })?;
@@ -213,7 +213,7 @@ cases!(
         let (recorder, [stream, other]) = (rig.executor.recorder(), rig.streams()?);
         let ((release, blocked), tokens) = (std::sync::mpsc::channel::<()>(), Tokens::default());
         let (blocked, token) = (Mutex::new(blocked), tokens.issue());
-        recorder.host_step([], [], move |_, _, _| {
+        recorder.host_step(&[], &mut [], move |_, _, _| {
             let _ = (&token, blocked.lock().map(|blocked| blocked.recv()));
             panic_quietly("out of luck")
         })?;

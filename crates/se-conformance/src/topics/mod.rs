@@ -23,6 +23,7 @@ mod peers;
 mod poison;
 mod pool;
 mod random;
+mod recorded_feeds;
 mod streams;
 mod timers;
 mod unruly;
@@ -68,6 +69,7 @@ pub(crate) const TOPICS: &[(&str, Pace, &[Case])] = &[
     ("bindings", Pace::Together, bindings::CASES),
     ("control_flow", Pace::Together, control_flow::CASES),
     ("unruly", Pace::Together, unruly::CASES),
+    ("recorded_feeds", Pace::Together, recorded_feeds::CASES),
     ("timers", Pace::Alone, timers::CASES),
     ("random", Pace::Unbounded, random::CASES),
 ];

@@ -140,7 +140,7 @@ cases!(
         let ([stream, other], recorder) = (rig.streams()?, rig.executor.recorder());
         let ((in_step, step_outcome), (owner, owner_outcome)) =
             (waiting_for(&stream), waiting_for(&stream));
-        recorder.host_step([], [], move |_, _, _| {
+        recorder.host_step(&[], &mut [], move |_, _, _| {
             let _ = &in_step;
             Ok(())
         })?;
@@ -173,7 +173,7 @@ cases!(
             let (shared, mut y) = (Arc::new(Mutex::new(stream.zeros(4)?)), stream.zeros::<u8>(4)?);
             let (held, buffer) = (stream.clone(), shared.clone());
             let mut slot = recorder.slot::<u8>("y", 4)?;
-            recorder.host_step([], [slot.view_mut()], move |given, _, y| {
+            recorder.host_step(&[], &mut [slot.view_mut()], move |given, _, y| {
                 Ok(mistake(&held, given, y[0].reborrow(), &mut buffer.lock())?)
             })?;
             let (commands, hold) = (recorder.finish()?, Hold::on(&stream)?);

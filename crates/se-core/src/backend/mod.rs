@@ -24,7 +24,7 @@ pub use step::{LaunchStep, Operand, Place, Plan, Planner, Step};
 pub use crate::blocking::spawn_blocking;
 pub use crate::callback::{Callback, in_user_work};
 pub use crate::command_buffer::dependencies::dependencies;
-pub use crate::command_buffer::drive::HostStep;
+pub use crate::command_buffer::host_step::HostStep;
 pub use crate::platform::Registration;
 pub use crate::track::stamp::Stamp;
 #[doc(hidden)]

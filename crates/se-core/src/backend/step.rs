@@ -11,7 +11,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Command, Fill, Function, Launch, Transfer};
-use crate::command_buffer::drive::HostStep;
+use crate::command_buffer::host_step::HostStep;
 use crate::kernel::Code;
 use crate::track::usage::Access;
 use crate::{Argument, DeviceAddress, LaunchDims, Result};

@@ -3,33 +3,13 @@
 //! The submission is then a callback, which holds its stream and its buffers. It gives plans and single
 //! steps to a spare stream, reads conditions back, and returns when that stream is done.
 
-use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::Program;
+use super::host_step::Endings;
 use crate::backend::{Command, Place, Plan, Planner, Step};
-use crate::callback::{Running, guarded, work_failed};
 use crate::memory::view::Span;
-use crate::track::usage::Access;
-use crate::{Args, Buffer, Element, Result, Stream, View, ViewMut};
-
-type HostWork =
-    dyn Fn(&Stream, &[View<'_, u8>], &mut [ViewMut<'_, u8>]) -> anyhow::Result<()> + Send + Sync;
-
-/// See [`Recorder::host_step`](crate::Recorder::host_step).
-#[derive(Clone)]
-pub struct HostStep {
-    /// Those that it reads, then those that it writes.
-    pub(crate) places: Vec<Place>,
-    pub(super) work: Arc<HostWork>,
-}
-
-impl fmt::Debug for HostStep {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("HostStep").field(&self.places).finish()
-    }
-}
+use crate::{Args, Element, Result, Stream, View};
 
 /// Some steps of a body and their plan, or one step that has none.
 pub(super) struct Stage {
@@ -71,11 +51,20 @@ fn can_plan(planner: Option<&dyn Planner>, step: &Step) -> bool {
 
 impl Program {
     /// Runs a submission to its end. Its memory is valid, and nothing else uses it, until this returns.
-    pub(super) fn drive(&self, table: &[u64]) -> Result<()> {
-        let run = |stream: &Stream| {
-            Driver { program: self, stream, table }.run(&self.steps, &self.stages)
-        };
-        self.scratch.executor().blocking(run)
+    pub(super) fn drive(&self, table: &[u64], endings: &Endings) -> Result<()> {
+        let outcome = self.scratch.executor().blocking(|stream| {
+            let driver = Driver { program: self, stream, table };
+            self.stages.iter().try_for_each(|stage| {
+                driver.run(&self.steps, std::slice::from_ref(stage))?;
+                if endings.any_before(stage.steps.end) {
+                    stream.synchronize()?;
+                    endings.end_before(stage.steps.end, &Ok(()));
+                }
+                Ok(())
+            })
+        });
+        endings.end_before(usize::MAX, &outcome);
+        outcome
     }
 }
 
@@ -118,7 +107,11 @@ impl Driver<'_> {
                 let taken = (self.read::<u32>(index)? as usize).min(branches.len() - 1);
                 self.run(&branches[taken], &bodies[taken])
             }
-            Step::Host(step) => self.call(step),
+            Step::Host(step) => {
+                // A feed must not give up an item to a submission that has already failed.
+                self.stream.synchronize()?;
+                step.work.call(self.stream, step.places.iter().map(|it| it.resolve(self.table)))
+            }
         }
     }
 
@@ -126,37 +119,5 @@ impl Driver<'_> {
         let mut value = [T::zeroed()];
         let view = View::from_span(Span::untracked(place.resolve(self.table)));
         self.stream.download_into(view, &mut value).map(|()| value[0])
-    }
-
-    fn call(&self, step: &HostStep) -> Result<()> {
-        // A feed must not give up an item to a submission that has already failed.
-        self.stream.synchronize()?;
-        // Tracked anew, since the closure can hand its views to any stream.
-        let lend = |place: &Place| {
-            // SAFETY: the submission holds the range until the uses of this are over, below.
-            unsafe {
-                Buffer::<u8>::foreign(self.stream.executor(), place.resolve(self.table), None)
-            }
-        };
-        let mut lent: Vec<_> = step.places.iter().map(lend).collect();
-        let (reads, writes) =
-            lent.split_at_mut(step.places.partition_point(|place| !place.access.writes()));
-        let reads: Vec<_> = reads.iter().map(Buffer::view).collect();
-        let mut writes: Vec<_> = writes.iter_mut().map(Buffer::view_mut).collect();
-        let outcome = guarded(|| (step.work)(self.stream, &reads, &mut writes));
-
-        let mut outcome = outcome.map_err(|error| work_failed("host step failed", error));
-        let own = self.stream.timeline().id;
-        for buffer in &lent {
-            for stamp in buffer.usage().pending().iter().filter(|stamp| stamp.timeline().id != own)
-            {
-                // What is behind the submission is skipped when that fails, so it needs no wait.
-                let may_follow = Running::on_this_thread().check_may_follow(stamp);
-                outcome = outcome.and(may_follow.and_then(|()| stamp.finish()));
-            }
-            let span = buffer.view().span;
-            outcome = outcome.and_then(|()| span.wait_for_other_streams(own, Access::Read));
-        }
-        outcome
     }
 }

@@ -2,7 +2,8 @@
 
 pub(crate) mod binding;
 pub(crate) mod dependencies;
-pub(crate) mod drive;
+mod drive;
+pub(crate) mod host_step;
 mod nest;
 pub(crate) mod recorder;
 pub(crate) mod recording;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use self::drive::Stage;
+use self::host_step::HostWork;
 use self::recording::State;
 use self::slot::{SCRATCH, Slot, UNTRACKED};
 use crate::backend::{LaunchStep, Place, Step};
@@ -66,6 +68,8 @@ struct Program {
     kernels: Vec<Kernel>,
     /// The launches whose kernels pack their arguments.
     packed: Vec<LaunchStep>,
+    /// The feed steps, each with the number of the outermost step that holds it.
+    feeds: Vec<(usize, Arc<HostWork>)>,
     /// Steps at every depth, and how deep they go.
     count: usize,
     depth: usize,
@@ -76,15 +80,21 @@ struct Program {
 impl CommandBuffer {
     fn new(executor: &Executor, state: State) -> Result<Self> {
         let State { steps, count, mut slots, declared, names, cells, scratch, kernels, .. } = state;
-        let (mut packed, mut deepest) = (Vec::new(), 0);
-        for step in &steps {
+        let (mut packed, mut feeds, mut deepest) = (Vec::new(), Vec::new(), 0);
+        for (outermost, step) in steps.iter().enumerate() {
             step.walk(0, &mut |step, depth| {
                 step.places()
                     .iter()
                     .for_each(|place| note_use(&mut slots[place.slot], place, depth));
                 deepest = deepest.max(depth + usize::from(!step.bodies().is_empty()));
-                if let Step::Launch(launch @ LaunchStep { unpacked: Some(_), .. }) = step {
-                    packed.push(launch.clone());
+                match step {
+                    Step::Launch(launch) if launch.unpacked.is_some() => {
+                        packed.push(launch.clone())
+                    }
+                    Step::Host(step) if step.work.announce.is_some() => {
+                        feeds.push((outermost, step.work.clone()));
+                    }
+                    _ => {}
                 }
             });
         }
@@ -110,8 +120,16 @@ impl CommandBuffer {
         debug_assert_eq!(table[UNTRACKED], 0);
 
         let stages = Stage::of(&steps, executor.device().planner())?;
-        let program =
-            Arc::new(Program { steps, stages, kernels, packed, count, depth: deepest, scratch });
+        let program = Arc::new(Program {
+            steps,
+            stages,
+            kernels,
+            packed,
+            feeds,
+            count,
+            depth: deepest,
+            scratch,
+        });
         Ok(Self { program, slots, declared, names, preset, table, turn: Mutex::new(()) })
     }
 

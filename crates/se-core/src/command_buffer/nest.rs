@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::drive::HostStep;
+use super::host_step::HostStep;
 use super::recording::{Recording, State};
 use super::slot::{SCRATCH, UNTRACKED};
 use crate::backend::{LaunchStep, Operand, Place, Step};

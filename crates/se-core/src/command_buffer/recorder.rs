@@ -6,7 +6,6 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::drive::HostStep;
 use super::recording::{Recording, State};
 use super::slot::{ScalarPlaceholder, ScalarSlot, Slot};
 use crate::backend::{Place, Step};
@@ -15,8 +14,8 @@ use crate::memory::view::Span;
 use crate::sink::Target;
 use crate::track::usage::{Access, Usage};
 use crate::{
-    Buffer, CommandBuffer, Element, Executor, HostBuffer, Result, Sink, Space, Stream, View,
-    ViewMut, ensure,
+    Buffer, CommandBuffer, Element, Executor, HostBuffer, Result, Sink, Space, View, ViewMut,
+    ensure,
 };
 
 /// Records a [`CommandBuffer`]. It dereferences to a [`Sink`], so it takes the launches, copies and
@@ -152,34 +151,6 @@ impl Recorder {
         let branches = (0..count).map(|number| self.recording.body(|| branch(number)));
         let branches = branches.collect::<Result<_>>()?;
         self.recording.state.lock().push(Step::Case { index, branches })
-    }
-
-    /// Records a call of `work` on one of the runtime's threads, once the commands before it have
-    /// finished. This is how feeds are recorded.
-    ///
-    /// It is given a stream, and the memory that `reads` and `writes` stand for in that submission.
-    /// Later commands follow what it enqueues there. It has the rights of a
-    /// [callback](Stream::callback), and its error fails the submission.
-    ///
-    /// The submission ends only after that work, and after any other that is given those views. So it
-    /// is an error for any of it to be on the stream that was submitted to, or for the given stream to
-    /// wait for later work there. Such a cycle by way of a third stream is not detected, and hangs.
-    pub fn host_step<'a>(
-        &self,
-        reads: impl IntoIterator<Item = View<'a, u8>>,
-        writes: impl IntoIterator<Item = ViewMut<'a, u8>>,
-        work: impl Fn(&Stream, &[View<'_, u8>], &mut [ViewMut<'_, u8>]) -> anyhow::Result<()>
-        + Send
-        + Sync
-        + 'static,
-    ) -> Result<()> {
-        let reads = reads.into_iter().map(|view| self.place(view.span, Access::Read, "an input"));
-        let writes =
-            writes.into_iter().map(|view| self.place(view.0.span, Access::Write, "an output"));
-        let places = reads.chain(writes).collect::<Result<_>>()?;
-        // The clone outlives the lock, so that a refusal does not drop the user's closure under it.
-        let step = HostStep { places, work: Arc::new(work) };
-        self.recording.state.lock().push(Step::Host(step.clone()))
     }
 
     /// Ends the recording, allocates its scratch memory and prepares it for the device. It waits

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use super::binding::Census;
+use super::host_step::Endings;
 use crate::backend::{Callback, Command, LaunchStep, Operand};
 use crate::sink::Target;
 use crate::stream::enqueue::Channel;
@@ -71,13 +72,18 @@ impl CommandBuffer {
         }
         program.packed.iter().try_for_each(|launch| self.pack(launch, table))?;
 
+        // Room comes first, because a callback ahead in the queue may need the turn.
+        channel.wait_for_room()?;
+        let endings;
         let command = match &program.stages[..] {
-            [] => return channel.timeline.status(),
+            [] => return Ok(()),
             [only] if let Some(plan) = &only.plan => Command::Replay(&**plan, table),
             _ => {
-                let (program, table) = (program.clone(), table.clone());
+                let feeds = program.feeds.iter().map(|(step, work)| (*step, &**work));
+                endings = Endings::announce(&channel.timeline, feeds);
+                let (program, table, endings) = (program.clone(), table.clone(), endings.clone());
                 Command::Callback(Callback::of_runtime(channel.timeline.clone(), move || {
-                    program.drive(&table)
+                    program.drive(&table, &endings)
                 }))
             }
         };
@@ -87,8 +93,6 @@ impl CommandBuffer {
             slot.default.as_ref()?.span().used(slot.access)
         });
         let uses = given.chain(preset).chain([Some((program.scratch.usage(), Access::Overwrite))]);
-        // Room comes first, because a callback ahead in the queue may need the turn.
-        channel.wait_for_room()?;
         let _turn = self.turn.lock();
         channel.enqueue_now(uses, command).map(drop)
     }

@@ -46,7 +46,7 @@ pub enum Priority {
 
 /// Tells streams apart. A reused sub-stream keeps its ID, and no other ID is ever used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct StreamId(u64);
+pub struct StreamId(pub(crate) u64);
 
 /// A queue of work that runs in order, asynchronously. Clones are the same stream, and any number of
 /// threads may enqueue on it. Launches, copies and fills are methods of the [`Sink`] that it

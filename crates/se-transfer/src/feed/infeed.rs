@@ -4,7 +4,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use se_core::{Parked, Result, Stream, StreamId, ViewMut, ensure};
+use se_core::{Parked, Result, Sink, Stream, StreamId, ViewMut, ensure};
 
 use super::queue::{Patience, Place};
 use super::{Direction, Feed, check_item};
@@ -126,27 +126,50 @@ impl Infeed {
     }
 
     /// Like [`receive_into`](Self::receive_into), given the bytes of each array of `shape`.
+    ///
+    /// `sink` is a stream or a recorder. A recorded take is made each time that a replay gets to it,
+    /// with this handle's time-out.
+    ///
+    /// ```
+    /// use se_core::Binding;
+    /// use se_transfer::{ArrayLiteral, Infeed};
+    ///
+    /// let executor = se_platform::best()?.executor(0)?;
+    /// let (infeed, recorder) = (Infeed::of(&executor)?, executor.recorder());
+    /// let mut slot = recorder.slot::<u32>("x", 1)?;
+    /// infeed.receive_into_arrays(&recorder, &"u32[]".parse()?, &mut [slot.view_mut().cast()?])?;
+    /// let (take, stream) = (recorder.finish()?, executor.stream()?);
+    ///
+    /// let mut x = stream.zeros::<u32>(1)?;
+    /// stream.submit(&take, [Binding::write("x", &mut x)])?;
+    /// infeed.push(&ArrayLiteral::scalar(7u32).into())?;
+    /// assert_eq!(stream.download(&x)?, [7]);
+    /// # Ok::<(), se_core::Error>(())
+    /// ```
     pub fn receive_into_arrays(
         &self,
-        stream: &Stream,
+        sink: &Sink,
         shape: &Shape,
         arrays: &mut [ViewMut<'_, u8>],
     ) -> Result<()> {
-        self.check_stream(stream)?;
+        self.check_sink(sink)?;
         Placement::separate(self.manager, shape, arrays.iter().map(ViewMut::len))?;
-        let (take, shape) = (EnqueuedTake::new(self, stream), shape.clone());
-        // SAFETY: the addresses are used only on the given stream, which writes all of each.
+        let (counted, feed, shape) = (self.clone(), self.clone(), shape.clone());
+        let announce = move |stream| {
+            let take = EnqueuedTake::new(&counted, stream);
+            move |_| drop(take)
+        };
+        // SAFETY: an item fills all of each array.
         unsafe {
-            stream.callback_with(&[], arrays, move |stream, arrays| {
-                let arrays = arrays.iter().map(|array| array.view_mut());
-                Ok(take.feed().take_into(stream, &shape, arrays.collect::<Result<_>>()?)?)
+            sink.feed_step(&[], arrays, announce, move |stream, _, arrays| {
+                Ok(feed.take_into(stream, &shape, arrays.iter_mut().map(Into::into).collect())?)
             })
         }
     }
 
     /// Blocks until there is an item, and enqueues its copy to `arrays`, which fit those of `shape`.
     /// It waits for no stream, so a callback can use it.
-    pub(crate) fn take_into(
+    fn take_into(
         &self,
         stream: &Stream,
         shape: &Shape,
@@ -224,17 +247,13 @@ fn convert(
     }
 }
 
-/// Counts a take from when it is enqueued until it is made or skipped.
+/// Counts a take from when it is enqueued or submitted until its stream is past it.
 struct EnqueuedTake(Infeed, StreamId);
 
 impl EnqueuedTake {
-    fn new(feed: &Infeed, stream: &Stream) -> Self {
-        *feed.own.enqueued.lock().entry(stream.id()).or_default() += 1;
-        Self(feed.clone(), stream.id())
-    }
-
-    fn feed(&self) -> &Infeed {
-        &self.0
+    fn new(feed: &Infeed, stream: StreamId) -> Self {
+        *feed.own.enqueued.lock().entry(stream).or_default() += 1;
+        Self(feed.clone(), stream)
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use infeed::Infeed;
 pub use outfeed::Outfeed;
 use queue::{Patience, Queue};
-use se_core::{Error, Executor, Result, Stream, ensure};
+use se_core::{Error, Executor, Result, Sink, Stream, ensure};
 
 use crate::{Shape, TransferManager};
 
@@ -146,14 +146,17 @@ impl<D: Direction> Feed<D> {
         result.map_err(|error| error.context(self))
     }
 
-    fn check_stream(&self, stream: &Stream) -> Result<()> {
+    fn check_sink(&self, sink: &Sink) -> Result<()> {
         ensure!(
-            stream.executor() == &self.executor,
+            sink.executor() == &self.executor,
             InvalidArgument,
-            "stream `{}` belongs to another executor than {self}",
-            stream.name()
+            "{sink:?} belongs to another executor than {self}"
         );
-        stream.status()
+        Ok(())
+    }
+
+    fn check_stream(&self, stream: &Stream) -> Result<()> {
+        self.check_sink(stream).and_then(|()| stream.status())
     }
 }
 

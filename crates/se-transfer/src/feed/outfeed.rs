@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use se_core::{Result, Stream, View};
+use se_core::{Result, Sink, Stream, View};
 
 use super::queue::{Place, Queue};
 use super::{Direction, Feed, check_item};
@@ -36,7 +36,7 @@ impl Direction for Outward {
     type Item = Arc<Parcel>;
 }
 
-/// An item, which joins the queue before its transfer starts.
+/// An item. One whose stream goes on meanwhile joins the queue before its transfer starts.
 #[derive(Debug, Default)]
 pub struct Parcel {
     posted: AtomicBool,
@@ -44,6 +44,10 @@ pub struct Parcel {
 }
 
 impl Parcel {
+    fn holding(contents: Result<Literal>) -> Arc<Self> {
+        Arc::new(Self { contents: contents.into(), ..Self::default() })
+    }
+
     /// Joins the queue, unless it has already.
     fn post(self: &Arc<Self>, queue: &Queue<Arc<Self>>, place: Place<Arc<Self>>) -> Result<()> {
         if self.posted.swap(true, Relaxed) { Ok(()) } else { queue.push(self.clone(), place) }
@@ -57,31 +61,9 @@ impl Outfeed {
     /// time-out or the end of the feed fails the stream.
     pub fn send(&self, stream: &Stream, buffer: &ShapedBuffer) -> Result<()> {
         self.check_stream(stream)?;
-        self.put(stream, &stream.sub_stream()?, &buffer.placement, &buffer.block_views())
-    }
-
-    /// Like [`send`](Self::send), given the bytes of each array of `shape`.
-    ///
-    /// The transfer runs on `stream` itself, so the views may be untracked. A callback can call this.
-    pub fn send_arrays(
-        &self,
-        stream: &Stream,
-        shape: &Shape,
-        arrays: &[View<'_, u8>],
-    ) -> Result<()> {
-        self.check_stream(stream)?;
-        let placement = Placement::separate(self.manager, shape, arrays.iter().map(View::len))?;
-        self.put(stream, stream, &placement.into(), arrays)
-    }
-
-    fn put(
-        &self,
-        stream: &Stream,
-        transfers: &Stream,
-        placement: &Arc<Placement>,
-        blocks: &[View<'_, u8>],
-    ) -> Result<()> {
         self.status()?;
+        let (transfers, placement) = (stream.sub_stream()?, &buffer.placement);
+        let blocks = &buffer.block_views();
         let (parcel, standing) = (Arc::new(Parcel::default()), self.queue.standing_place());
         let (feed, item, bytes) = (self.clone(), parcel.clone(), placement.size());
         // SAFETY: there are no writes. The reads are declared so that poison fails this stream.
@@ -92,7 +74,7 @@ impl Outfeed {
             })?;
         }
         let read = transfers.wait_for(&stream.record());
-        let read = read.and_then(|()| placement.read_later(transfers, blocks));
+        let read = read.and_then(|()| placement.read_later(&transfers, blocks));
         let queue = self.queue.clone();
         let fill = move |contents| {
             let _ = parcel.contents.set(contents);
@@ -111,6 +93,47 @@ impl Outfeed {
                 fill(Err(error.clone()));
                 Err(error)
             }
+        }
+    }
+
+    /// Like [`send`](Self::send), given the bytes of each array of `shape`.
+    ///
+    /// The transfer holds the stream, so the views may be untracked. A callback can call this. `sink`
+    /// is a stream or a recorder. A recorded send is made each time that a replay gets to it, and leaves
+    /// one error for the consumer if the replay fails before it is past the send and any loop around it.
+    ///
+    /// ```
+    /// let executor = se_platform::best()?.executor(0)?;
+    /// let (outfeed, recorder) = (se_transfer::Outfeed::of(&executor)?, executor.recorder());
+    /// let seven = recorder.constant(executor.upload(&[7u8])?)?;
+    /// outfeed.send_arrays(&recorder, &"u8[]".parse()?, &[seven.view()])?;
+    /// executor.stream()?.submit(&recorder.finish()?, [])?;
+    /// assert_eq!(outfeed.receive()?.as_array()?.get::<u8>(&[])?, 7);
+    /// # Ok::<(), se_core::Error>(())
+    /// ```
+    pub fn send_arrays(&self, sink: &Sink, shape: &Shape, arrays: &[View<'_, u8>]) -> Result<()> {
+        self.check_sink(sink)?;
+        self.status()?;
+        let placement = Placement::separate(self.manager, shape, arrays.iter().map(View::len))?;
+        let (placement, feed, queue) = (Arc::new(placement), self.clone(), self.queue.clone());
+        let announce = move |_| {
+            let (queue, standing) = (queue.clone(), queue.standing_place());
+            move |outcome| {
+                if let Err(error) = outcome {
+                    // A feed that refuses the error has already woken its consumers.
+                    let _ = queue.push(Parcel::holding(Err(error)), standing);
+                }
+            }
+        };
+        // SAFETY: there are no writes, and the step holds the arrays until its stream is idle.
+        unsafe {
+            sink.feed_step(arrays, &mut [], announce, move |stream, arrays, _| {
+                let place = feed.named(feed.queue.reserve(feed.enqueued(), placement.size()))?;
+                let (feed, blocks): (_, Vec<_>) =
+                    (feed.clone(), arrays.iter().map(|array| array.address()).collect());
+                let post = move |read| feed.named(feed.queue.push(Parcel::holding(read), place));
+                Ok(placement.clone().read_in_callback(stream, &blocks, post)?)
+            })
         }
     }
 

@@ -78,24 +78,39 @@ impl Placement {
     ) -> Result<PendingLiteral> {
         let literal = Arc::new(OnceLock::new());
         let (placement, result) = (self.clone(), literal.clone());
-        // SAFETY: there are no writes. The addresses are used on the given stream, or in the callback
-        // itself where they are host memory.
+        let deliver = move |literal| {
+            let _ = result.set(literal);
+            Ok(())
+        };
+        // SAFETY: there are no writes, and the callback holds the blocks for its stream.
         unsafe {
             stream.callback_with(blocks, &mut [], move |stream, blocks| {
-                let executor = stream.executor().clone();
-                if executor.description().memory_is_host {
-                    let _ = result.set(placement.decode_in_place(&executor, blocks));
-                    return Ok(());
-                }
-                let blocks = blocks.iter().map(|block| block.view()).collect::<Result<Vec<_>>>()?;
-                let staged = stage(stream, &blocks)?;
-                Ok(stream.callback(move || {
-                    let _ = result.set(placement.decode_staged(&executor, &staged));
-                    Ok(())
-                })?)
+                Ok(placement.read_in_callback(stream, blocks, deliver)?)
             })?;
         }
         Ok(PendingLiteral { done: stream.record(), literal })
+    }
+
+    /// Reads `blocks` with no wait, and calls `deliver` before `stream` is next idle, unless that fails.
+    ///
+    /// # Safety
+    ///
+    /// `blocks` are initialised device memory that nothing writes until then.
+    pub(crate) unsafe fn read_in_callback(
+        self: Arc<Self>,
+        stream: &Stream,
+        blocks: &[DeviceAddress],
+        deliver: impl FnOnce(Result<Literal>) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let executor = stream.executor().clone();
+        if executor.description().memory_is_host {
+            // SAFETY: the caller's promise.
+            return deliver(unsafe { self.decode_in_place(&executor, blocks) });
+        }
+        // SAFETY: likewise.
+        let blocks = blocks.iter().map(|block| unsafe { block.view() });
+        let staged = stage(stream, &blocks.collect::<Result<Vec<_>>>()?)?;
+        stream.callback(move || Ok(deliver(self.decode_staged(&executor, &staged))?))
     }
 
     /// # Safety

@@ -37,7 +37,7 @@ impl Program {
             })?,
             3 => {
                 let mut copy = recorder.zeros::<u32>(Self::LEN)?;
-                let (reads, writes) = ([sum.view().cast()?], [copy.view_mut().cast()?]);
+                let (reads, writes) = (&[sum.view().cast()?], &mut [copy.view_mut().cast()?]);
                 recorder.host_step(reads, writes, |on, x, y| Ok(on.copy(x[0], &mut y[0])?))?;
                 blend(&copy, &mut y)?;
             }
