@@ -1,6 +1,6 @@
 //! How failure passes through data, and how it does not.
 
-use se_core::{Buffer, Pitched, Result, Stream};
+use se_core::{Binding, Buffer, Pitched, Result, Stream};
 
 use crate::runner::cases;
 use crate::support::*;
@@ -102,6 +102,30 @@ cases!(
         rig.advance(&writer, 0, x.slice_mut(1..)?)?;
         hold.fail();
         assert_eq!(writer.download(&x)?, [1, 62]);
+    }
+
+    fn an_old_buffers_bytes_stay_hidden_when_the_zeroing_is_skipped(rig: &Rig) {
+        let recorder = rig.executor.recorder();
+        let index = recorder.constant(rig.executor.upload(&[1])?)?;
+        let mut y = recorder.slot::<u32>("y", 64)?;
+        recorder.case(&index, 2, |n| if n == 0 { recorder.fill(&mut y, 0) } else { Ok(()) })?;
+        let not_taken = recorder.finish()?;
+        let no_cures: [Use; 5] = [
+            &|stream, y| stream.fill(y.view_mut().split_at(0)?.0, 0),
+            &|stream, y| stream.upload_into(&[], y.slice_mut(64..)?),
+            &|stream, y| stream.fill(&mut y.split_off(1)?, 0),
+            &|stream, y| stream.submit(&not_taken, [Binding::write("y", y)]),
+            &|stream, y| stream.external((y,), |_, _| Ok(())),
+        ];
+        for no_cure in no_cures {
+            let [failed, other] = rig.streams()?;
+            drop(rig.executor.upload(&[7u32; 64])?);
+            let hold = Hold::on(&failed)?;
+            let mut y = failed.zeros::<u32>(64)?;
+            hold.fail();
+            no_cure(&other, &mut y).unwrap_or_else(|error| assert_injected::<()>(Err(error)));
+            assert_injected(rig.executor.download(&y.park().resume()?));
+        }
     }
 
     fn failure_does_not_pass_through_reused_memory(rig: &Rig) {

@@ -7,6 +7,7 @@ use std::task::Wake;
 use loom::cell::UnsafeCell;
 use loom::thread;
 
+use super::slots::GROUP;
 use super::timeline::Timeline;
 use super::usage::{Access, Usage, Waits};
 use crate::backend::{Progress, WaitKind};
@@ -32,7 +33,17 @@ fn enqueue(usage: &Usage, stream: &Arc<dyn Progress>, access: Access, number: u6
         usage.prepare(stream, access, &mut waits);
     }
     usage.record(id, access, number);
+    if access.writes() {
+        usage.supersede(&waits);
+    }
     waits
+}
+
+/// A record whose own slots are taken, by these streams, so that those of any others spill.
+fn crowded() -> (Arc<Usage>, [Arc<dyn Progress>; GROUP]) {
+    let (usage, streams) = (Usage::new(0), std::array::from_fn(|_| stream()));
+    streams.iter().for_each(|stream| usage.prepare(stream, Access::Keep, &mut Waits::new()));
+    (Arc::new(usage), streams)
 }
 
 fn numbers(waits: &Waits) -> Vec<(u64, WaitKind)> {
@@ -127,5 +138,33 @@ fn a_reader_that_needs_no_wait_sees_what_was_written() {
         memory.0.with_mut(|value| unsafe { *value = 7 });
         writer.timeline().complete(1);
         readers.into_iter().for_each(|reader| reader.join().unwrap());
+    });
+}
+
+#[test]
+fn a_spilled_write_is_not_hidden_by_a_racing_look_at_the_record() {
+    loom::model(|| {
+        let ((usage, [reader, ..]), writer) = (crowded(), stream());
+        usage.prepare(&writer, Access::Keep, &mut Waits::new());
+        let looker = usage.clone();
+        let looker = thread::spawn(move || looker.conflicts(0, Access::Read, &mut Waits::new()));
+        enqueue(&usage, &writer, Access::Write, 4);
+        looker.join().unwrap();
+        assert_eq!(numbers(&enqueue(&usage, &reader, Access::Read, 1)), [(4, WaitKind::Data)]);
+    });
+}
+
+#[test]
+fn a_write_supersedes_only_the_spilled_uses_that_it_waited_for() {
+    loom::model(|| {
+        let ((usage, [writer, last, _]), reader) = (crowded(), stream());
+        enqueue(&usage, &reader, Access::Read, 1);
+        let shared = usage.clone();
+        let writer = thread::spawn(move || numbers(&enqueue(&shared, &writer, Access::Write, 9)));
+        enqueue(&usage, &reader, Access::Read, 2);
+        let mut followed = writer.join().unwrap();
+        followed.extend(numbers(&enqueue(&usage, &last, Access::Write, 1)));
+        assert!(followed.contains(&(9, WaitKind::Data)), "{followed:?}");
+        assert!(followed.contains(&(2, WaitKind::Order)), "{followed:?}");
     });
 }
