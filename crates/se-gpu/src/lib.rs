@@ -10,6 +10,8 @@ pub mod driver;
 pub mod graph;
 pub mod image;
 pub mod library;
+#[cfg(any(feature = "blas", feature = "fft", feature = "rng"))]
+pub mod math;
 pub mod rtc;
 mod runtime;
 mod search;

@@ -164,6 +164,14 @@ fn load() -> Result<Api> {
     unsafe { Api::load(|name| linked(name).map_or_else(|| process.symbol(name), Ok)) }
 }
 
+impl Api {
+    /// The address of `hipInit`, which tells this runtime from another in the process.
+    #[cfg(any(feature = "blas", feature = "fft"))]
+    pub(crate) fn identity(&self) -> usize {
+        self.hipInit as usize
+    }
+}
+
 impl Explain for Api {
     fn text(&self, code: c_int) -> String {
         // SAFETY: each call gives a static string for any code.

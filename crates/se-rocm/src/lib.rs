@@ -9,10 +9,14 @@ mod driver;
 mod graph;
 mod hiprtc;
 mod kernel;
+#[cfg(any(feature = "blas", feature = "fft", feature = "rng"))]
+mod math;
 mod sys;
 
 use se_core::PlatformId;
 use se_core::backend::Registration;
+#[cfg(any(feature = "blas", feature = "fft", feature = "rng"))]
+use se_core::library::Provider;
 use se_gpu::GpuBackend;
 
 pub use driver::driver;
@@ -23,3 +27,7 @@ static BACKEND: GpuBackend = GpuBackend::new(driver);
 /// The entry of the `rocm` platform in the registry.
 pub static REGISTRATION: Registration = Registration::new(PlatformId::ROCM, 100, &BACKEND);
 se_core::register_backend!(REGISTRATION);
+
+// Providers are registered here, so that a linker that keeps the back end keeps them too.
+#[cfg(feature = "blas")]
+se_core::register_provider!(Provider::blas(PlatformId::ROCM, "rocblas", math::rocblas::open));

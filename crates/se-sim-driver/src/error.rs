@@ -86,6 +86,12 @@ codes! {
     UNKNOWN = 999, c"CUDA_ERROR_UNKNOWN", c"hipErrorUnknown", c"unknown error";
 }
 
+/// What rocBLAS answers while it measures calls. No driver has these.
+impl Code {
+    pub const SIZE_INCREASED: Self = Self(-1);
+    pub const SIZE_UNCHANGED: Self = Self(-2);
+}
+
 /// The run-time compilers number their errors apart from the drivers, and alike.
 impl Code {
     pub const RTC_INVALID_INPUT: Self = Self(3);

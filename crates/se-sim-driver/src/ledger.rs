@@ -208,7 +208,7 @@ fn run(name: &'static str, body: impl FnOnce() -> Result) -> Code {
     let Some(code) = ledger().enter(name) else {
         return body().err().unwrap_or(Code::SUCCESS);
     };
-    let releases = ["Free", "Destroy", "Unload", "Release", "Unregister"];
+    let releases = ["Free", "Destroy", "destroy", "Unload", "Release", "Unregister"];
     if code != Code::DEINITIALIZED && releases.iter().any(|verb| name.contains(verb)) {
         _ = body();
     }

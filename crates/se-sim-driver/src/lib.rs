@@ -27,6 +27,7 @@ mod host;
 mod image;
 mod ledger;
 mod lex;
+mod math;
 mod model;
 mod rtc;
 mod settings;

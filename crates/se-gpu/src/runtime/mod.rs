@@ -13,6 +13,7 @@ mod monitor;
 mod op;
 mod parameters;
 mod plan;
+mod resource;
 pub mod routine;
 mod stream;
 mod timer;

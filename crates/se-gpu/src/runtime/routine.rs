@@ -15,8 +15,8 @@
 //! - Pass sizes and factors as scalars, or as one plain struct, and load one routine for each operation.
 //! - Only enqueue, on [`Call::stream`]. A capture allows no wait, query or allocation, so make library
 //!   handles and plans beforehand. The closure holds its stream's lock: it must not call this runtime.
-//! - Several threads may be in the closure at once. Lock a library handle from setting its stream to
-//!   the end of the call.
+//! - Several threads may be in the closure at once. Keep a library handle in a [`Resource`], locked
+//!   from setting its stream to the end of the call.
 //!
 //! The closure is dropped after its last launch has finished, off the caller's path and with the
 //! context bound, so what it owns may destroy library handles.
@@ -49,6 +49,7 @@ use se_core::{Element, Executor, Kernel, KernelInfo, Result, error};
 use super::device::GpuDevice;
 use super::gpu::Gpu;
 use super::parameters::Parameters;
+pub use super::resource::Resource;
 use crate::driver::{Context, StreamHandle};
 
 /// One launch of a routine. See the [module](self) for an example.
@@ -81,14 +82,16 @@ pub fn load(
     arity: usize,
     enqueue: impl Fn(&Call<'_>) -> Result<()> + Send + Sync + 'static,
 ) -> Result<Kernel> {
-    let build = |device: &dyn Device| {
-        let device = (device as &dyn Any).downcast_ref::<GpuDevice>();
-        let device = device.ok_or_else(|| error!(Unsupported, "{executor} cannot run `{name}`"))?;
-        let body = Body { gpu: device.gpu.clone(), name: name.into(), enqueue: Box::new(enqueue) };
-        Ok(Box::new(Routine(Arc::new(body))) as Box<dyn Function>)
-    };
+    let gpu = gpu_of(executor)?.clone();
+    let body = Body { gpu, name: name.into(), enqueue: Box::new(enqueue) };
+    let build = |_: &dyn Device| Ok(Box::new(Routine(Arc::new(body))) as Box<dyn Function>);
     // SAFETY: the device is one of this crate's, whose streams launch routines.
     unsafe { executor.wrap_function(name, arity, build) }
+}
+
+pub(super) fn gpu_of(executor: &Executor) -> Result<&Arc<Gpu>> {
+    let device = (executor.device() as &dyn Any).downcast_ref::<GpuDevice>();
+    Ok(&device.ok_or_else(|| error!(Unsupported, "{executor} cannot run a GPU's routines"))?.gpu)
 }
 
 pub(super) struct Routine(Arc<Body>);

@@ -2,6 +2,7 @@
 //!
 //! Each test runs for both vendors, in a process of its own. None says anything about hardware.
 
+mod blas;
 mod costs;
 mod dlpack;
 mod failures;

@@ -15,7 +15,22 @@ macro_rules! exports {
     )*};
 }
 
+/// Defines a math library's calls. A body fails with one of the driver's codes, as an injected failure
+/// does, and the function on the first line gives the library's own status for it.
+macro_rules! library_exports {
+    ($status:expr; $(fn $name:ident($($arg:ident: $type:ty),* $(,)?) $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($arg: $type),*) -> i32 {
+            match crate::ledger::call(stringify!($name), || $body) {
+                0 => 0,
+                code => $status(crate::error::Code(code)),
+            }
+        }
+    )*};
+}
+
 mod attributes;
+mod blas;
 mod cuda;
 mod graph;
 mod hip;

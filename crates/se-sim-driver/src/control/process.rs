@@ -10,6 +10,16 @@ use std::{env, fs, io, thread};
 use crate::Simulator;
 
 const FILE_NAME: &str = "libse_sim_driver.so";
+/// What it stands in for, each with the version in its file's name.
+const LIBRARIES: [(&str, u32); 7] = [
+    ("cuda", 1),
+    ("nvrtc", 13),
+    ("cublas", 13),
+    ("amdhip64", 7),
+    ("hiprtc", 7),
+    ("rocblas", 5),
+    ("rocblas", 4),
+];
 const LOADER_PATH: &str = "LD_LIBRARY_PATH";
 /// Set in a child of [`rerun`], and in a program that [`choose_device`] started again.
 const CHILD: &str = "SE_SIM_CHILD";
@@ -38,7 +48,7 @@ pub fn built_library() -> io::Result<PathBuf> {
 pub fn link_folder(library: &Path, folder: &Path) -> io::Result<()> {
     let library = library.canonicalize()?;
     fs::create_dir_all(folder)?;
-    for (stem, version) in [("cuda", 1), ("nvrtc", 13), ("amdhip64", 7), ("hiprtc", 7)] {
+    for (stem, version) in LIBRARIES {
         for name in [format!("lib{stem}.so"), format!("lib{stem}.so.{version}")] {
             let link = folder.join(name);
             if fs::read_link(&link).ok().as_ref() != Some(&library) {

@@ -87,6 +87,7 @@ impl Driver {
         self.modules.retain(|_, module| module.device != device);
         self.graphs.retain(|_, graph| graph.device != device);
         self.execs.retain(|_, exec| exec.device != device);
+        self.objects.retain(|_, object| object.device != device);
         self.functions.retain(|_, function| function.device != device);
         self.streams.retain(|_, stream| stream.device != device || stream.close());
         self.devices[device].peers = Default::default();

@@ -286,8 +286,11 @@ impl Driver {
         let Exec { program, last_launch, .. } = self.exec(handle)?;
         let (program, last_launch, mut uses) = (Arc::clone(program), *last_launch, BTreeSet::new());
         program.find_uses(&mut uses);
-        let is_live =
-            |key: &&usize| self.regions.contains_key(key) || self.modules.contains_key(key);
+        let is_live = |key: &&usize| {
+            self.regions.contains_key(key)
+                || self.modules.contains_key(key)
+                || self.objects.contains_key(key)
+        };
         if let Some(gone) = uses.iter().find(|key| !is_live(key)) {
             let message = format!("a node uses {gone:#x}, which was released");
             return Err(Rule::BadAddress.refuse(Code::INVALID_VALUE, message));

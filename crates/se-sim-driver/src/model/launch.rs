@@ -39,6 +39,8 @@ pub(super) enum Body {
     Delay,
     /// The runtime's `se_choose(condition, at, bytes, last)`.
     Choose,
+    /// A math library's work.
+    Library(Arc<dyn Fn() + Send + Sync>),
     /// Real device code.
     Foreign,
 }
@@ -64,6 +66,12 @@ pub(super) struct Job {
 }
 
 impl Job {
+    pub fn of_library(work: Arc<dyn Fn() + Send + Sync>) -> Self {
+        let (kernel, body) = (Arc::new(Kernel::new("library")), Body::Library(work));
+        let geometry = Geometry { grid: [1; 3], block: [1; 3], shared: 0 };
+        Self { kernel, body, geometry, arguments: Vec::new() }
+    }
+
     /// An error is a device fault. `conditions` are those of the graph launch that it is part of.
     pub fn run(&self, backwards: bool, conditions: &mut BTreeMap<Handle, u32>) -> Result {
         match &self.body {
@@ -96,6 +104,10 @@ impl Job {
                 // SAFETY: `launch` checked that these bytes are known memory, and a release waits.
                 unsafe { value.as_mut_ptr().copy_from(at as *const u8, bytes) };
                 conditions.insert(self.word(0), u32::from_le_bytes(value).min(last));
+                Ok(())
+            }
+            Body::Library(work) => {
+                work();
                 Ok(())
             }
             Body::Foreign => Err(Code::NOT_SUPPORTED),

@@ -6,6 +6,7 @@ mod copy;
 mod event;
 mod graph;
 mod launch;
+mod library;
 mod mapping;
 mod memory;
 mod module;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use copy::{End, Side};
 pub(crate) use graph::NodeParams;
 pub(crate) use launch::Launch;
+pub(crate) use library::{Extent, LibraryCall};
 pub(crate) use memory::Memory;
 
 use crate::error::{Code, Result};
@@ -72,6 +74,8 @@ pub enum ObjectKind {
     Module,
     /// A graph, or an executable one.
     Graph,
+    /// A math library's handle, plan or descriptor.
+    Library,
     /// A program of the run-time compiler.
     Program,
 }
@@ -116,6 +120,7 @@ pub(crate) struct State {
     execs: BTreeMap<Handle, graph::Exec>,
     /// By stream.
     captures: BTreeMap<Handle, graph::Capture>,
+    objects: BTreeMap<Handle, library::Object>,
     /// Objects that were still live when their context was reset.
     abandoned: Vec<LiveObject>,
 }
@@ -164,6 +169,7 @@ impl Driver {
             .chain(self.modules.values().map(|module| (module.device, ObjectKind::Module, 0)))
             .chain(self.graphs.values().map(|graph| (graph.device, ObjectKind::Graph, 0)))
             .chain(self.execs.values().map(|exec| (exec.device, ObjectKind::Graph, 0)))
+            .chain(self.objects.values().map(|object| (object.device, ObjectKind::Library, 0)))
             .filter(move |&(device, ..)| device == ordinal)
             .map(|(device, kind, bytes)| LiveObject { vendor: self.vendor, device, kind, bytes })
     }

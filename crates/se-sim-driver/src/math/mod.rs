@@ -1,0 +1,7 @@
+//! The arithmetic of the math libraries: plain loops in `f64`, rounded once.
+
+mod blas;
+mod matrix;
+pub(crate) mod session;
+
+pub(crate) use matrix::{Matrix, Type, round_to_tf32};
