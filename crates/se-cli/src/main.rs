@@ -4,6 +4,7 @@ mod devices;
 mod launch;
 mod outputs;
 mod signals;
+mod timing;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File, Metadata, Permissions};
-use std::io;
+use std::io::{self, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -15,6 +15,33 @@ use se_platform::transfer::{ArrayLiteral, npy};
 use tempfile::{Builder, NamedTempFile, TempPath};
 
 const TEMPORARY_PREFIX: &str = ".se-";
+
+/// What goes in an output.
+pub enum Contents {
+    Array(ArrayLiteral),
+    /// All the bytes of another file.
+    Copy(File),
+}
+
+impl Contents {
+    fn write(&self, mut to: File) -> Result<()> {
+        match self {
+            Self::Array(array) => npy::write(to, array)?,
+            Self::Copy(from) => {
+                let mut from = from;
+                from.rewind()?;
+                io::copy(&mut from, &mut to)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl From<ArrayLiteral> for Contents {
+    fn from(array: ArrayLiteral) -> Self {
+        Self::Array(array)
+    }
+}
 
 /// Places that arrays can be written to.
 pub struct Outputs(Vec<Output>);
@@ -48,24 +75,24 @@ impl Outputs {
         outputs.collect::<Result<_>>().map(Self)
     }
 
-    /// Writes one array to each path. Arrays are drawn one by one, so that few are held at once.
-    pub fn write(self, arrays: impl IntoIterator<Item = Result<ArrayLiteral>>) -> Result<()> {
+    /// Writes one item to each path. Items are drawn one by one, so that few are held at once.
+    pub fn write(self, items: impl IntoIterator<Item = Result<impl Into<Contents>>>) -> Result<()> {
         let (mut staged, mut streams) = (Vec::new(), Vec::new());
-        for (Output { path, file }, array) in self.0.into_iter().zip(arrays) {
-            let array = array?;
+        for (Output { path, file }, item) in self.0.into_iter().zip(items) {
+            let contents = item?.into();
             match file {
                 Some(file) => {
-                    let written = file.stage(&array).with_context(|| cannot_write(&path))?;
+                    let written = file.stage(&contents).with_context(|| cannot_write(&path))?;
                     staged.push((file, written));
                 }
-                None => streams.push((path, array)),
+                None => streams.push((path, contents)),
             }
         }
         // These cannot be taken back, so they come as late as they can.
-        for (path, array) in streams {
+        for (path, contents) in streams {
             let stream = File::options().write(true).open(&path);
             let stream = stream.with_context(|| cannot_write(&path))?;
-            npy::write(stream, &array).with_context(|| cannot_write(&path))?;
+            contents.write(stream).with_context(|| cannot_write(&path))?;
         }
         commit(staged)
     }
@@ -104,7 +131,7 @@ impl Target {
         file.with_context(|| format!("cannot create a file in {}", self.folder().display()))
     }
 
-    fn stage(&self, array: &ArrayLiteral) -> Result<TempPath> {
+    fn stage(&self, contents: &Contents) -> Result<TempPath> {
         let (file, path) = self.temporary()?.into_parts();
         if let Some(existing) = &self.existing {
             // Only root may give a file away, and only members may give it to a group.
@@ -114,13 +141,11 @@ impl Target {
         }
         // Writing into reserved blocks is faster. Any real trouble shows in the write itself.
         #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fallocate(
-            &file,
-            rustix::fs::FallocateFlags::KEEP_SIZE,
-            0,
-            array.as_bytes().len() as u64,
-        );
-        npy::write(file, array)?;
+        if let Contents::Array(array) = contents {
+            let bytes = array.as_bytes().len() as u64;
+            let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes);
+        }
+        contents.write(file)?;
         Ok(path)
     }
 

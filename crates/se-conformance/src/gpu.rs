@@ -52,6 +52,7 @@ impl Harness for GpuHarness {
         match ability {
             Ability::HostKernels => true,
             Ability::Source
+            | Ability::DeviceTimes
             | Ability::DeclaredParameters
             | Ability::Blocks
             | Ability::NativeStreams => false,

@@ -31,6 +31,8 @@ pub enum Ability {
     Clusters,
     /// Streams are a vendor's objects. See [`Harness::native_streams`].
     NativeStreams,
+    /// Queues tell when their commands ran, for traces.
+    DeviceTimes,
     /// There is a device 1, of the same architecture as device 0, and each can copy from the other.
     SecondDevice,
     /// Kernels on device 0 can be given the memory of device 1.

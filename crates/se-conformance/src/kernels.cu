@@ -84,6 +84,9 @@ KERNEL(shift, Particle by, u32 n, Particle* particles) {
 struct Job { const u32* x; u32* y; u64 n; };
 KERNEL(double_packed, Job job) { FOR_EACH(i, job.n) job.y[i] = 2 * job.x[i]; }
 
+// Inverts a byte at any offset from argument 2 or 3.
+KERNEL(poke, u32 which, long long at, unsigned char* x, unsigned char* y) { (which == 2 ? x : y)[at] ^= 255; }
+
 KERNEL(version, u32* out) { *out = VERSION; }
 
 extern "C" { GLOBAL u32 counters[4] = {1, 2, 3, 4}; }

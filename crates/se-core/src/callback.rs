@@ -3,8 +3,10 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::fmt;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use crate::backend::{Stamp, Timeline, spawn_blocking};
 use crate::{Error, ErrorKind, Result, ensure};
@@ -123,6 +125,17 @@ impl Callback {
             // What it holds can include users' closures.
             discard(work);
             outcome.unwrap_or_else(|panic| Err(work_failed("callback failed", panic_error(panic))))
+        };
+        Self { work: Box::new(work), timeline }
+    }
+
+    /// The same, noting when it ran.
+    pub(crate) fn timed(self, times: Arc<OnceLock<Range<Instant>>>) -> Self {
+        let Self { work, timeline } = self;
+        let work = move |skip| {
+            let (start, outcome) = (Instant::now(), work(skip));
+            times.get_or_init(|| start..Instant::now());
+            outcome
         };
         Self { work: Box::new(work), timeline }
     }

@@ -12,6 +12,7 @@ use crate::backend::{Device, MemoryKind, Peers, spawn_blocking};
 use crate::callback::discard;
 use crate::memory::pool::Pool;
 use crate::module::ModuleCache;
+use crate::probe::Probe;
 use crate::stream::roster::Roster;
 use crate::stream::spare::Spares;
 use crate::track::reclaim::Reclaimer;
@@ -44,6 +45,7 @@ pub(crate) struct Shared {
     pub description: DeviceDescription,
     pub reclaimer: Arc<Reclaimer>,
     pub roster: Roster,
+    pub probe: Arc<Probe>,
     /// Streams for the blocking calls that name none.
     pub spares: Spares,
     pub modules: ModuleCache,
@@ -73,6 +75,7 @@ impl Executor {
             pinned_pool: Pool::new(MemoryKind::Pinned, isize::MAX as usize),
             reclaimer: Arc::default(),
             roster: Roster::default(),
+            probe: Arc::default(),
             spares: Spares::default(),
             modules: ModuleCache::default(),
             states: Mutex::default(),

@@ -37,6 +37,7 @@ compile_error!("StreamExecutor needs a 64-bit target: device addresses are `usiz
 pub mod backend;
 mod blocking;
 mod callback;
+mod check;
 mod command_buffer;
 mod description;
 mod dims;
@@ -51,9 +52,11 @@ mod memory;
 mod module;
 mod options;
 mod platform;
+mod probe;
 mod sink;
 mod stream;
 mod timer;
+mod trace;
 mod track;
 
 pub use bytemuck;
@@ -95,3 +98,4 @@ pub use sink::copy::Pitched;
 pub use stream::external::{ExternalBuffer, ExternalBuffers, NativeHandles};
 pub use stream::{Priority, Stream, StreamId};
 pub use timer::{Reading, Timer};
+pub use trace::{KernelTime, Profile, Trace};

@@ -192,6 +192,7 @@ impl Executor {
                 let code = code.map_err(|error| {
                     error.context(format_args!("cannot load {loaded} on {self}"))
                 })?;
+                tracing::debug!("loaded {loaded} on {self}");
                 vacant.insert(code.into()).clone()
             }
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rayon_core::ThreadPool;
 
-use crate::{Result, ensure};
+use crate::{Executor, Result, ensure};
 
 /// Settings for [`Platform::executor_with`](crate::Platform::executor_with).
 ///
@@ -25,6 +25,8 @@ pub struct ExecutorOptions {
     pub thread_pool: Option<Arc<ThreadPool>>,
     /// The most device memory that the pool holds, in use or cached. The default is all of it.
     pub memory_limit: Option<usize>,
+    /// Whether it starts in checked mode. The default is on if `SE_CHECK` is 1.
+    pub checked: Option<bool>,
     /// The math libraries' providers, by name. The default for each is the best that opens.
     #[cfg(feature = "library")]
     pub providers: std::collections::BTreeMap<crate::library::Library, String>,
@@ -56,6 +58,23 @@ impl ExecutorOptions {
         Self { memory_limit: Some(bytes), ..self }
     }
 
+    /// Turns checked mode on or off, whatever `SE_CHECK` says. It puts guard zones around buffers, poisons
+    /// uninitialised memory, and fails the stream of a kernel that writes just outside an argument or
+    /// into a read-only one. Each launch then takes tens of microseconds or more.
+    ///
+    /// ```
+    /// let options = se_core::ExecutorOptions::new().checked(true);
+    /// let executor = se_platform::best()?.executor_with(0, &options)?;
+    /// // SAFETY: checked mode initialises it.
+    /// let forgotten = unsafe { executor.uninit::<f32>(1)? };
+    /// assert!(executor.download(&forgotten)?[0].is_nan());
+    /// # Ok::<(), se_core::Error>(())
+    /// ```
+    #[must_use]
+    pub fn checked(self, checked: bool) -> Self {
+        Self { checked: Some(checked), ..self }
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         let (threads, max) = (self.threads.unwrap_or(1), Self::MAX_THREADS);
         ensure!(
@@ -66,8 +85,15 @@ impl ExecutorOptions {
         Ok(())
     }
 
-    /// Refuses any option set here that `open` has otherwise.
-    pub(crate) fn check_agrees_with(&self, open: &Self) -> Result<()> {
+    /// Refuses any option set here that `executor` has otherwise.
+    pub(crate) fn check_agrees_with(&self, executor: &Executor) -> Result<()> {
+        let (open, checked) = (executor.options(), executor.is_checked());
+        ensure!(
+            self.checked != Some(!checked),
+            FailedPrecondition,
+            "the executor is already open with checked = {checked}, not {}",
+            !checked
+        );
         let pool =
             |options: &Self| options.thread_pool.as_ref().map(|pool| Arc::as_ptr(pool).addr());
         ensure!(

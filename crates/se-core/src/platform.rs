@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::backend::Backend;
 use crate::executor::Shared;
-use crate::{DeviceDescription, Executor, ExecutorOptions, Result, ensure};
+use crate::{DeviceDescription, Executor, ExecutorOptions, Result, Trace, ensure};
 
 /// The identity of a platform. Anyone can make a new one.
 ///
@@ -146,7 +146,7 @@ impl Platform {
         }
         if let Some(executor) = Executor::upgrade(&open[ordinal]) {
             drop(open);
-            options.check_agrees_with(executor.options())?;
+            options.check_agrees_with(&executor)?;
             return Ok(executor);
         }
         let executor = self.private_executor(ordinal, options)?;
@@ -161,8 +161,14 @@ impl Platform {
         options.validate()?;
         #[cfg(feature = "library")]
         options.check_providers_exist(self.id())?;
+        let checked = options.checked.map_or_else(crate::check::is_asked_for, Ok)?;
+        let trace = Trace::of_process()?;
         let device = self.0.backend.open(ordinal, options)?;
-        Ok(Executor::new(self, ordinal, options.clone(), device))
+        let executor = Executor::new(self, ordinal, options.clone(), device);
+        executor.set_checked(checked);
+        trace.inspect(|trace| trace.attach(&executor));
+        tracing::debug!(checked, device = executor.description().name, "opened {executor}");
+        Ok(executor)
     }
 
     fn check_ordinal(self, ordinal: usize) -> Result<()> {

@@ -90,6 +90,11 @@ impl Context for CudaContext {
         unsafe { self.api.cuCtxSetCurrent(self.context as CUcontext) }.check()
     }
 
+    unsafe fn name_stream(&self, stream: StreamHandle, name: &str) {
+        // SAFETY: by the contract the stream is alive.
+        unsafe { crate::nvtx::name_stream(stream, name) };
+    }
+
     unsafe fn memory_info(&self) -> Result<MemoryInfo> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: the contract; the results go to locals.

@@ -11,6 +11,7 @@ mod kernel;
 #[cfg(any(feature = "blas", feature = "fft", feature = "rng"))]
 mod math;
 mod nvrtc;
+mod nvtx;
 
 use se_core::PlatformId;
 use se_core::backend::Registration;

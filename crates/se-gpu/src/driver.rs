@@ -168,6 +168,9 @@ pub trait Context: Graphs + Debug + Send + Sync {
     /// Makes this context the calling thread's current one.
     fn bind(&self) -> Result<()>;
 
+    /// Tells the vendor's profilers a stream's name, if there is a way to. It needs no binding.
+    unsafe fn name_stream(&self, _stream: StreamHandle, _name: &str) {}
+
     /// Free and total device memory.
     unsafe fn memory_info(&self) -> Result<MemoryInfo>;
     /// Allocates uninitialised device memory, aligned as the description says.

@@ -55,6 +55,12 @@ impl Places {
         ask_python: false,
     };
 
+    /// The same places, but for those that only `python3` can tell.
+    #[must_use]
+    pub const fn without_asking_python(self) -> Self {
+        Self { ask_python: false, ..self }
+    }
+
     /// The folders in order of preference. Python runs only if the iterator gets that far.
     pub(crate) fn folders(&self) -> impl Iterator<Item = PathBuf> {
         let python = iter::once_with(|| if self.ask_python { python_path() } else { Vec::new() });

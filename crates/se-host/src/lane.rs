@@ -165,18 +165,8 @@ impl Lane {
             unsafe {
                 let record = reader.peek().cast::<Op>();
                 match *record {
-                    Op::Launch { kernel, ref grid, arg_count } => {
-                        if !self.timeline.failed_by(number) {
-                            let args =
-                                std::slice::from_raw_parts(Op::tail(record), arg_count as usize);
-                            // The core keeps the kernel and its arguments valid until it is complete.
-                            if let Err(error) =
-                                (*kernel).launch(&self.scheduler, grid, args, number)
-                            {
-                                self.timeline.fail(number, &error);
-                            }
-                        }
-                    }
+                    Op::Launch { .. } => self.launch(record, number),
+                    Op::Timed(_) => self.run_timed(reader, number),
                     Op::Replay { plan, cells } => {
                         let table = std::slice::from_raw_parts(Op::tail(record), cells);
                         if !self.timeline.failed_by(number)
@@ -209,6 +199,46 @@ impl Lane {
         // SAFETY: claimed above.
         unsafe { self.release(done) };
         stop
+    }
+
+    /// # Safety
+    ///
+    /// `record` is the next in the queue, and the caller has the claim.
+    #[inline(always)]
+    unsafe fn launch(&self, record: *mut Op, number: u64) {
+        // SAFETY: the core keeps the kernel and its arguments valid until the launch is complete.
+        unsafe {
+            if let Op::Launch { kernel, ref grid, arg_count } = *record
+                && !self.timeline.failed_by(number)
+            {
+                let args = std::slice::from_raw_parts(Op::tail(record), arg_count as usize);
+                if let Err(error) = (*kernel).launch(&self.scheduler, grid, args, number) {
+                    self.timeline.fail(number, &error);
+                }
+            }
+        }
+    }
+
+    /// Runs the launch, copy or fill behind an [`Op::Timed`], and leaves its record to be popped.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch).
+    #[cold]
+    #[inline(never)]
+    unsafe fn run_timed(&self, reader: &mut Reader, number: u64) {
+        // SAFETY: as in `run`. Both records were published at once.
+        unsafe {
+            let Op::Timed(times) = reader.peek().cast::<Op>().read() else { return };
+            reader.pop();
+            let (record, start) = (reader.peek().cast::<Op>(), Instant::now());
+            match &*record {
+                Op::Launch { .. } => self.launch(record, number),
+                op => _ = self.execute(op, number, &mut Turn::unlimited(), 0),
+            }
+            let _ = times.set(start..Instant::now());
+            record.drop_in_place();
+        }
     }
 
     /// Runs the callbacks that follow command `done`, up to the first command of another kind.
@@ -249,7 +279,11 @@ impl Lane {
                 Op::Fill(fill) => copy::fill(&self.scheduler, fill),
                 Op::StartTimer(timer) => return timer.start().map(Stop::Blocked),
                 Op::StopTimer(timer) => timer.stop(),
-                Op::Marker | Op::Launch { .. } | Op::Replay { .. } | Op::Callback(_) => {}
+                Op::Marker
+                | Op::Launch { .. }
+                | Op::Replay { .. }
+                | Op::Callback(_)
+                | Op::Timed(_) => {}
             }
         }
         None

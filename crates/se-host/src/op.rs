@@ -1,6 +1,8 @@
 //! Commands as they lie in a stream's queue.
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use se_core::backend::{Callback, Fill, Progress};
 use se_core::host::KernelArg;
@@ -36,6 +38,8 @@ pub enum Op {
     StartTimer(Arc<Timer>),
     StopTimer(Arc<Timer>),
     Marker,
+    /// Where to note when the next record ran. The two are one command.
+    Timed(Arc<OnceLock<Range<Instant>>>),
 }
 
 pub struct Wait {

@@ -1,10 +1,10 @@
 //! The producer's end of a stream.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rayon_core::ThreadPool;
-use se_core::backend::{Command, Progress, Queue, Stamp, Stopwatch, Timeline};
+use se_core::backend::{Command, Progress, Queue, Stamp, Stopwatch, TimedQueue, Timeline, Times};
 use se_core::host::{HostFunction, KernelArg};
 use se_core::{Args, DeviceAddress, Dim3, Event, Result};
 
@@ -90,6 +90,22 @@ impl Queue for HostQueue {
         unsafe { op.push(&mut self.writer) };
         self.lane.publish();
         Ok(())
+    }
+
+    fn timed(&mut self) -> Option<&mut dyn TimedQueue> {
+        Some(self)
+    }
+}
+
+impl TimedQueue for HostQueue {
+    unsafe fn submit_timed(&mut self, number: u64, command: Command<'_>) -> Result<Arc<dyn Times>> {
+        let times = Arc::new(OnceLock::new());
+        // SAFETY: the caller's promise. `submit` refuses nothing, so it publishes both records.
+        unsafe {
+            Op::Timed(times.clone()).push(&mut self.writer);
+            self.submit(number, command)?;
+        }
+        Ok(times)
     }
 }
 

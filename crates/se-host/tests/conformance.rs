@@ -21,7 +21,7 @@ impl Harness for Host {
     }
 
     fn lacks(&self, ability: Ability) -> bool {
-        ability != Ability::HostKernels
+        !matches!(ability, Ability::HostKernels | Ability::DeviceTimes)
     }
 
     fn compile(&self, source: &str, _: &DeviceDescription) -> anyhow::Result<Vec<u8>> {

@@ -4,6 +4,8 @@
 //! ```sh
 //! cargo run --release -p se-platform --example pipeline
 //! ```
+//!
+//! With `SE_TRACE=pipeline.json` it also writes a timeline, which Perfetto opens.
 
 use anyhow::{Result, ensure};
 use se_platform::{Buffer, Chunks, Executor, HostBuffer, HostKernel, In, PlatformId};
@@ -38,6 +40,8 @@ fn main() -> Result<()> {
     // Kernels written in Rust run on the CPU. On a GPU, only the kernel and its launch would differ.
     let executor = se_platform::by_id(PlatformId::HOST)?.executor(0)?;
     let (transfers, compute) = (executor.stream()?, executor.stream()?);
+    transfers.set_name("transfers");
+    compute.set_name("compute");
 
     // Each group sees all of `x`, and only its own chunk of `y`, so groups cannot race.
     type ScaledRoot = HostKernel<(f32, In<f32>, Chunks<f32>)>;

@@ -56,7 +56,8 @@ impl DeviceArray {
         }))
     }
 
-    /// Lends the literal's memory to a device that can use it where it is, and otherwise calls `copy`.
+    /// Lends the literal's memory to a device that can use it where it is and needs no guard zones, and
+    /// otherwise calls `copy`.
     fn place(
         stream: &Stream,
         mut literal: ArrayLiteral,
@@ -65,14 +66,16 @@ impl DeviceArray {
         let (executor, shape) = (stream.executor(), literal.shape().clone());
         let (device, bytes) = (executor.description(), literal.as_bytes_mut()?);
         let range = DeviceAddress::new(bytes.as_mut_ptr().expose_provenance(), bytes.len());
-        let (buffer, lender) =
-            if device.memory_is_host && range.start.is_multiple_of(device.alignment) {
-                // SAFETY: the clone shares the bytes and keeps them alive. The literal is private, and
-                // is not read until `into_literal` has waited for the buffer's work.
-                (unsafe { executor.import(range, literal.clone())? }, Some(literal))
-            } else {
-                (copy(bytes)?, None)
-            };
+        let (buffer, lender) = if device.memory_is_host
+            && !executor.is_checked()
+            && range.start.is_multiple_of(device.alignment)
+        {
+            // SAFETY: the clone shares the bytes and keeps them alive. The literal is private, and
+            // is not read until `into_literal` has waited for the buffer's work.
+            (unsafe { executor.import(range, literal.clone())? }, Some(literal))
+        } else {
+            (copy(bytes)?, None)
+        };
         Ok(Self { buffer, shape, lender, reset: Reset::Never })
     }
 
@@ -104,13 +107,21 @@ impl DeviceArray {
 
 /// Refuses arrays that cannot fit together. The system would grant them, and kill us later.
 pub fn check_room(executor: &Executor, arguments: &[Argument]) -> Result<()> {
-    let sizes = arguments.iter().map(|argument| match argument {
+    let size = |argument: &Argument| match argument {
         // A file that cannot be read is reported when it is loaded.
         Argument::In(path) | Argument::InOut(path, _) => path.metadata().map_or(0, |it| it.len()),
         Argument::Out(shape, _) => shape.device_size() as u64,
         Argument::Scalar(_) => 0,
-    });
-    ensure_free(executor, sizes.fold(0, u64::saturating_add), "the arrays")
+    };
+    let total = arguments.iter().map(size).fold(0, u64::saturating_add);
+    ensure_free(executor, total, "the arrays")?;
+    if executor.is_checked() && executor.description().memory_is_host {
+        // The check keeps a copy of each input, and each array passes through a copy of its own.
+        let inputs = arguments.iter().filter(|it| matches!(it, Argument::In(_))).map(size);
+        let copies = arguments.iter().map(size).fold(inputs.sum(), u64::max);
+        ensure_free(executor, total + copies, "without --no-check, the arrays and their copies")?;
+    }
+    Ok(())
 }
 
 fn ensure_free(executor: &Executor, bytes: u64, what: &str) -> Result<()> {

@@ -3,7 +3,6 @@
 mod arguments;
 mod array;
 mod code;
-mod timing;
 
 use std::path::PathBuf;
 
@@ -13,11 +12,8 @@ use se_platform::{Args, Dim3, Kernel, KernelSpec, LaunchDims, Stream};
 use self::arguments::{Argument, Arguments};
 use self::array::DeviceArray;
 use self::code::Code;
-use crate::outputs::Outputs;
 use crate::signals;
-
-/// Every execution's time is kept, for the median.
-const MAX_REPEAT: i64 = 1_000_000;
+use crate::timing::{self, Timing};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  se launch add.so add --grid 4 \
@@ -47,9 +43,11 @@ pub struct Launch {
     /// The device's number in `se devices`
     #[arg(long, value_name = "N", default_value_t = 0)]
     device: usize,
-    /// Execute N times, each from the same data, and print the device time
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_REPEAT))]
-    repeat: Option<u32>,
+    /// Do not check the first execution for writes outside its arrays or into an --in
+    #[arg(long)]
+    no_check: bool,
+    #[command(flatten)]
+    timing: Timing,
     #[command(flatten)]
     arguments: Arguments,
 }
@@ -57,7 +55,7 @@ pub struct Launch {
 impl Launch {
     pub fn run(self) -> Result<()> {
         let Arguments(arguments) = &self.arguments;
-        let outputs = Outputs::check(arguments.iter().filter_map(Argument::output))?;
+        let outputs = self.timing.check_outputs(arguments.iter().filter_map(Argument::output))?;
 
         let code = Code::inspect(&self.code)?;
         let platform = self.platform.as_deref().map_or_else(|| code.platform(), Ok)?;
@@ -68,17 +66,21 @@ impl Launch {
         // SAFETY: running this code is what the user asked for.
         let kernel = unsafe { executor.load_dynamic_kernel(&spec)? };
 
+        let checks_all = executor.is_checked() && !self.no_check;
+        executor.set_checked(!self.no_check);
+        let trace = self.timing.start_trace(&executor)?;
         let stream = executor.stream()?;
         stream.set_name("launch");
         array::check_room(&executor, arguments)?;
-        let repeats = self.repeat.is_some_and(|count| count > 1);
+        let repeats = self.timing.repeat.is_some_and(|count| count > 1);
         let arrays = arguments.iter().map(|it| DeviceArray::for_argument(&stream, it, repeats));
         let mut arrays = arrays.collect::<Result<Vec<_>>>()?;
 
-        signals::reporting_crashes(|| self.execute(&stream, &kernel, &mut arrays))?;
+        signals::reporting_crashes(|| self.execute(&stream, &kernel, &mut arrays, checks_all))?;
 
         let written = arguments.iter().zip(arrays).filter(|(it, _)| it.output().is_some());
-        outputs.write(written.filter_map(|(_, array)| Some(array?.into_literal(&stream))))
+        let literals = written.filter_map(|(_, array)| Some(array?.into_literal(&stream)));
+        outputs.write(trace.after(literals))
     }
 
     /// `arrays` has an entry for each argument, which is `None` for a scalar.
@@ -87,6 +89,7 @@ impl Launch {
         stream: &Stream,
         kernel: &Kernel,
         arrays: &mut [Option<DeviceArray>],
+        checks_all: bool,
     ) -> Result<()> {
         let dims = LaunchDims::new(self.grid).block(self.block).shared_bytes(self.shared);
         let launch = |arrays: &mut [Option<DeviceArray>]| {
@@ -103,18 +106,21 @@ impl Launch {
             unsafe { stream.launch_dynamic(kernel, dims, &args) }
         };
 
-        let Some(count) = self.repeat else {
+        let Some(count) = self.timing.repeat else {
             launch(arrays)?;
             return Ok(stream.synchronize()?);
         };
-        let mut times = Vec::new();
-        for execution in 0..count {
-            if execution > 0 {
-                arrays.iter_mut().flatten().try_for_each(|array| array.reset(stream))?;
-            }
+        // A timer would count the check too.
+        let first = timing::profile(stream, || launch(arrays))?;
+        stream.executor().set_checked(checks_all);
+        let mut times = vec![first.iter().map(|kernel| kernel.total).sum()];
+        for _ in 1..count {
+            arrays.iter_mut().flatten().try_for_each(|array| array.reset(stream))?;
             times.push(timing::measure(stream, || launch(arrays))?);
         }
-        crate::print(&timing::summary(times))
+        let kernels: Vec<_> =
+            first.into_iter().map(|kernel| timing::with_times(kernel, &times)).collect();
+        crate::print(&timing::report(times, &kernels))
     }
 }
 

@@ -4,6 +4,7 @@ mod bundle;
 mod devices;
 mod gpu;
 mod launch;
+mod observing;
 mod outputs;
 mod refusals;
 

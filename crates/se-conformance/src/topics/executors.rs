@@ -24,7 +24,11 @@ cases!(
         };
         let closure = HostKernel::<(u32,)>::new(executor, "nothing", |_, _| {});
         let version = rig.kernel::<(se_core::Out<u32>,)>("version")?;
+        let trace = se_core::Trace::new(std::io::sink());
+        trace.attach(executor);
+        executor.zeros::<u8>(1)?;
         for (ability, present) in [
+            (Ability::DeviceTimes, trace.finish()?.dropped == 0),
             (Ability::HostKernels, works(closure.map(drop))?),
             (Ability::Source, works(load(executor, &ModuleSpec::source(KERNELS)).map(drop))?),
             (Ability::DeclaredParameters, version.info().parameter_bytes.is_some()),

@@ -2,6 +2,7 @@
 
 mod bindings;
 mod callbacks;
+mod checked;
 mod command_buffers;
 mod control_flow;
 mod copies;
@@ -26,6 +27,7 @@ mod random;
 mod recorded_feeds;
 mod streams;
 mod timers;
+mod tracing;
 mod unruly;
 
 use crate::runner::Case;
@@ -70,6 +72,8 @@ pub(crate) const TOPICS: &[(&str, Pace, &[Case])] = &[
     ("control_flow", Pace::Together, control_flow::CASES),
     ("unruly", Pace::Together, unruly::CASES),
     ("recorded_feeds", Pace::Together, recorded_feeds::CASES),
+    ("checked", Pace::Together, checked::CASES),
+    ("tracing", Pace::Together, tracing::CASES),
     ("timers", Pace::Alone, timers::CASES),
     ("random", Pace::Unbounded, random::CASES),
 ];

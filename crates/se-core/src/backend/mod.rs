@@ -18,7 +18,7 @@ pub use command::{Command, CopyKind, Fill, Launch, Transfer, WaitKind};
 pub use device::{Backend, Device, HostKernels, MemoryKind, Native, Owner, Peers, Pinning};
 #[doc(hidden)]
 pub use inventory;
-pub use queue::{Interop, NewStream, Progress, Queue, Stopwatch};
+pub use queue::{Interop, NewStream, Progress, Queue, Stopwatch, TimedQueue, Times};
 pub use step::{LaunchStep, Operand, Place, Plan, Planner, Step};
 
 pub use crate::blocking::spawn_blocking;

@@ -2,7 +2,9 @@
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::{Command, Timeline};
 use crate::{NativeHandles, Reading, Result};
@@ -25,6 +27,29 @@ pub trait Queue: Send {
     /// The command's memory and kernel belong to this device, and stay valid and free of conflicting
     /// uses from the end of the command before it until it is complete.
     unsafe fn submit(&mut self, number: u64, command: Command<'_>) -> Result<()>;
+
+    /// Present if it can tell when a command ran. Without it, a [`Trace`](crate::Trace) lacks launches,
+    /// copies and fills.
+    fn timed(&mut self) -> Option<&mut dyn TimedQueue> {
+        None
+    }
+}
+
+/// The ability to time single commands.
+pub trait TimedQueue {
+    /// Like [`Queue::submit`], for a launch, copy or fill. Being unable to time it does not refuse it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Queue::submit`].
+    unsafe fn submit_timed(&mut self, number: u64, command: Command<'_>) -> Result<Arc<dyn Times>>;
+}
+
+/// When a command ran. A `OnceLock<Range<Instant>>` is one.
+pub trait Times: Send + Sync {
+    /// Its start and end on the host's clock, unless they are unknown. This is called at most once,
+    /// after the command has completed without failure.
+    fn read(&self) -> Option<Range<Instant>>;
 }
 
 /// The end of a stream that is watched. Events and buffers keep it after the stream is gone, so it
@@ -47,6 +72,9 @@ pub trait Progress: Any + Send + Sync {
 
     /// Lends a thread that is about to sleep until `number` is reported. It may return early.
     fn drive(&self, _number: u64) {}
+
+    /// Says that the user has named the stream, which a vendor's profiler may want to know.
+    fn rename(&self, _name: &str) {}
 
     /// Present if foreign code can enqueue on this stream.
     fn interop(&self) -> Option<&dyn Interop> {

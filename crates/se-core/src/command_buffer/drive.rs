@@ -1,15 +1,21 @@
 //! Running what a device cannot replay by itself, from one of the runtime's threads.
 //!
 //! The submission is then a callback, which holds its stream and its buffers. It gives plans and single
-//! steps to a spare stream, reads conditions back, and returns when that stream is done.
+//! steps to a spare stream, reads conditions back, and returns when that stream is done. A submission
+//! that is traced or checked runs this way too, with no plans.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Program;
 use super::host_step::Endings;
-use crate::backend::{Command, Place, Plan, Planner, Step};
+use super::slot::UNTRACKED;
+use crate::backend::{Command, LaunchStep, Operand, Place, Plan, Planner, Step};
+use crate::check::guard::Guard;
+use crate::check::{self, Given};
 use crate::memory::view::Span;
-use crate::{Args, Element, Result, Stream, View};
+use crate::trace::Track;
+use crate::{Element, Result, Stream, View};
 
 /// Some steps of a body and their plan, or one step that has none.
 pub(super) struct Stage {
@@ -49,12 +55,32 @@ fn can_plan(planner: Option<&dyn Planner>, step: &Step) -> bool {
     !needs_host && planner.is_some_and(|planner| planner.can_plan(step))
 }
 
+/// How a submission is driven.
+pub(super) enum Pace {
+    Planned,
+    /// Step by step.
+    Traced,
+    /// Step by step, with a guard for each slot that has one.
+    Checked(Vec<Option<Arc<Guard>>>),
+}
+
 impl Program {
     /// Runs a submission to its end. Its memory is valid, and nothing else uses it, until this returns.
-    pub(super) fn drive(&self, table: &[u64], endings: &Endings) -> Result<()> {
-        let outcome = self.scratch.executor().blocking(|stream| {
-            let driver = Driver { program: self, stream, table };
-            self.stages.iter().try_for_each(|stage| {
+    pub(super) fn drive(
+        &self,
+        table: &[u64],
+        endings: &Endings,
+        pace: &Pace,
+        track: Track,
+    ) -> Result<()> {
+        let outcome = self.scratch.executor().blocking_as(track, |stream| {
+            let single_steps = || self.single_steps.get_or_init(|| Stage::of(&self.steps, None));
+            let stages = match pace {
+                Pace::Planned => &self.stages,
+                _ => single_steps().as_ref().map_err(Clone::clone)?,
+            };
+            let driver = Driver { program: self, stream, table, pace };
+            stages.iter().try_for_each(|stage| {
                 driver.run(&self.steps, std::slice::from_ref(stage))?;
                 if endings.any_before(stage.steps.end) {
                     stream.synchronize()?;
@@ -72,6 +98,7 @@ struct Driver<'a> {
     program: &'a Program,
     stream: &'a Stream,
     table: &'a [u64],
+    pace: &'a Pace,
 }
 
 impl Driver<'_> {
@@ -85,13 +112,8 @@ impl Driver<'_> {
     fn step(&self, step: &Step, bodies: &[Vec<Stage>]) -> Result<()> {
         match step {
             Step::Launch(launch) => {
-                let mut args = Args::new();
-                for arg in launch.given() {
-                    args.push(arg.resolve(self.table));
-                }
-                let kernel = &self.program.kernels[launch.kernel];
-                // SAFETY: whoever recorded the launch vouched for it, with any valid bindings.
-                unsafe { self.stream.pack_and_launch(kernel, &launch.dims, args.as_slice()) }
+                let enqueue = |command: Command<'_>| self.launch(launch, command);
+                step.with_command(self.table, enqueue).unwrap_or(Ok(()))
             }
             Step::Copy { .. } | Step::Fill { .. } => {
                 let enqueue = |command: Command<'_>| self.stream.enqueue([], command).map(drop);
@@ -113,6 +135,24 @@ impl Driver<'_> {
                 step.work.call(self.stream, step.places.iter().map(|it| it.resolve(self.table)))
             }
         }
+    }
+
+    fn launch(&self, launch: &LaunchStep, command: Command<'_>) -> Result<()> {
+        let name = self.program.kernels[launch.kernel].name();
+        let Pace::Checked(guards) = self.pace else {
+            return self.stream.channel().enqueue_named([], command, name).map(drop);
+        };
+        let given = launch.given().iter().enumerate().filter_map(|(position, arg)| {
+            let Operand::Memory(place) = arg else { return None };
+            let access = (place.slot != UNTRACKED).then_some(place.access);
+            Some(Given::new(
+                position,
+                place.resolve(self.table),
+                access,
+                guards[place.slot].clone(),
+            ))
+        });
+        check::run(self.stream, name, command, &given.collect::<Vec<_>>())
     }
 
     fn read<T: Element>(&self, place: &Place) -> Result<T> {

@@ -13,7 +13,7 @@ mod submit;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -65,6 +65,8 @@ pub struct CommandBuffer {
 struct Program {
     steps: Vec<Step>,
     stages: Vec<Stage>,
+    /// Stages with no plan, for submissions that are traced or checked.
+    single_steps: OnceLock<Result<Vec<Stage>>>,
     kernels: Vec<Kernel>,
     /// The launches whose kernels pack their arguments.
     packed: Vec<LaunchStep>,
@@ -123,6 +125,7 @@ impl CommandBuffer {
         let program = Arc::new(Program {
             steps,
             stages,
+            single_steps: OnceLock::new(),
             kernels,
             packed,
             feeds,
@@ -166,7 +169,7 @@ impl CommandBuffer {
             slot.name
         );
         Binding::read(key, &*buffer).check(slot, self.executor(), self.executor().0.id)?;
-        self.table[slot.cell] = buffer.address().start as u64;
+        self.table[slot.cell] = buffer.view().span.address as u64;
         if self.slots[index].default.replace(buffer).is_none() {
             self.preset.push(index);
         }

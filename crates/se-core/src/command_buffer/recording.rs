@@ -13,6 +13,7 @@ use super::slot::{
 use crate::backend::{
     Command, CopyKind, Fill, LaunchStep, MemoryKind, Operand, Owner, Place, Step, Transfer,
 };
+use crate::check::guard::{self, Guard};
 use crate::memory::size_in_bytes;
 use crate::memory::view::Span;
 use crate::track::usage::Access;
@@ -225,6 +226,21 @@ impl Recording {
         alignment: usize,
     ) -> Result<Buffer<T>> {
         let bytes = size_in_bytes::<T>(len)?;
+        if bytes == 0 || !self.executor.is_checked() {
+            return self.lease(bytes, alignment);
+        }
+        // The range is painted at each replay, since others take turns in the same memory.
+        let whole = self.lease::<u8>(guard::with_zones(bytes), alignment)?;
+        let span = whole.view().span;
+        let guard = Guard::at(span.address, bytes);
+        for fill in guard.paint() {
+            let dst = Span { address: fill.dst, bytes: fill.bytes, ..span };
+            self.write(None, (dst, Access::Write), &Command::Fill(fill))?;
+        }
+        Ok(whole.within(guard))
+    }
+
+    fn lease<T: Element>(self: &Arc<Self>, bytes: usize, alignment: usize) -> Result<Buffer<T>> {
         let (range, scope) = self.state.lock().scratch.take(bytes, alignment)?;
         let start = range.start;
         let lease = Lease { recording: Arc::downgrade(self), range, scope };

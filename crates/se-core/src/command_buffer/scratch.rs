@@ -63,9 +63,8 @@ impl Scratch {
     pub fn give_back(&mut self, range: Range<usize>, scope: u64) {
         if let Some(scope) = self.scopes.iter_mut().find(|open| open.id == scope) {
             scope.free.insert((range.len(), range.start));
-            if !range.is_empty() {
-                scope.zeroed.remove(&range.start);
-            }
+            // In checked mode the zeros start after a guard zone.
+            scope.zeroed.extract_if(range, |_, _| true).for_each(drop);
         }
     }
 

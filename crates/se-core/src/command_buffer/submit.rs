@@ -1,10 +1,14 @@
 //! Submitting a command buffer.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use super::binding::Census;
+use super::drive::Pace;
 use super::host_step::Endings;
+use super::slot::SCRATCH;
 use crate::backend::{Callback, Command, LaunchStep, Operand};
+use crate::check::guard::Guard;
 use crate::sink::Target;
 use crate::stream::enqueue::Channel;
 use crate::track::usage::Access;
@@ -74,17 +78,17 @@ impl CommandBuffer {
 
         // Room comes first, because a callback ahead in the queue may need the turn.
         channel.wait_for_room()?;
+        let is_observed = channel.probe.is_on();
         let endings;
         let command = match &program.stages[..] {
             [] => return Ok(()),
-            [only] if let Some(plan) = &only.plan => Command::Replay(&**plan, table),
+            [only] if !is_observed && let Some(plan) = &only.plan => {
+                Command::Replay(&**plan, table)
+            }
             _ => {
                 let feeds = program.feeds.iter().map(|(step, work)| (*step, &**work));
                 endings = Endings::announce(&channel.timeline, feeds);
-                let (program, table, endings) = (program.clone(), table.clone(), endings.clone());
-                Command::Callback(Callback::of_runtime(channel.timeline.clone(), move || {
-                    program.drive(&table, &endings)
-                }))
+                self.driven(channel, bindings, table, endings.clone())
             }
         };
         let given = bindings.iter().map(|binding| binding.used(&self.slots[binding.slot]));
@@ -94,7 +98,42 @@ impl CommandBuffer {
         });
         let uses = given.chain(preset).chain([Some((program.scratch.usage(), Access::Overwrite))]);
         let _turn = self.turn.lock();
+        if is_observed {
+            return channel.enqueue_named_now(uses, command, "command buffer").map(drop);
+        }
         channel.enqueue_now(uses, command).map(drop)
+    }
+
+    /// A submission as a callback.
+    fn driven(
+        &self,
+        channel: &Channel,
+        bindings: &[Binding<'_>],
+        table: &[u64],
+        endings: Arc<Endings>,
+    ) -> Command<'static> {
+        let pace = if channel.probe.is_checked() {
+            Pace::Checked(self.guards(bindings))
+        } else if channel.probe.is_traced() {
+            Pace::Traced
+        } else {
+            Pace::Planned
+        };
+        let (program, table, track) = (self.program.clone(), table.to_vec(), channel.stand_in());
+        let drive = move || program.drive(&table, &endings, &pace, track.clone());
+        Command::Callback(Callback::of_runtime(channel.timeline.clone(), drive))
+    }
+
+    /// What lies around the memory of each slot.
+    fn guards(&self, bindings: &[Binding<'_>]) -> Vec<Option<Arc<Guard>>> {
+        let preset = self.slots.iter().map(|slot| slot.default.as_ref()?.span().guard());
+        let mut guards: Vec<_> = preset.collect();
+        for binding in bindings {
+            guards[binding.slot] = binding.value.span().and_then(|(span, _)| span.guard());
+        }
+        let start = self.table[SCRATCH] as usize;
+        guards[SCRATCH] = Some(Arc::new(Guard::without_zones(start..start + self.scratch_bytes())));
+        guards
     }
 
     /// Fills the cells of a launch's packed arguments.

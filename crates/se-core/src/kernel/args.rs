@@ -194,7 +194,9 @@ impl<'a> Args<'a> {
     /// tensor behind an `Arc`. The launch's caller vouches for it as for [`View::assume_mut`].
     #[inline]
     pub fn write_shared<T: Element>(&mut self, view: impl Into<View<'a, T>>) -> &mut Self {
-        self.push(Argument::writing(view.into().span))
+        let span = view.into().span;
+        span.share();
+        self.push(Argument::writing(span))
     }
 
     /// Adds memory that is not tracked.

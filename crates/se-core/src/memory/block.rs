@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use crate::Executor;
 use crate::backend::{Device, MemoryKind, Owner};
+use crate::check::guard::Guard;
 use crate::track::usage::Usage;
 
 /// A pooled block keeps its record between owners, which is what orders reuse after earlier work.
@@ -64,6 +65,10 @@ impl Allocation {
         &self.block.usage
     }
 
+    pub fn set_guard(&mut self, guard: Option<Arc<Guard>>) {
+        self.block.usage.guard = guard;
+    }
+
     /// The block, without what dropping would do to it.
     pub fn into_block(self) -> Box<Block> {
         let mut this = ManuallyDrop::new(self);
@@ -77,8 +82,9 @@ impl Allocation {
     pub fn share(&mut self) -> Self {
         let (owner, executor) = (self.usage().executor, self.executor.clone());
         let part_of = |whole: Arc<Whole>, history: &Usage| {
-            let part = Self::with_source(owner, &executor, Source::Part(whole));
+            let mut part = Self::with_source(owner, &executor, Source::Part(whole));
             part.usage().inherit(history);
+            part.set_guard(history.guard.clone());
             part
         };
         // Parts of parts point at the same whole, so carving an arena builds no chain.
@@ -96,10 +102,14 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
-        let block = unsafe { ManuallyDrop::take(&mut self.block) };
+        let mut block = unsafe { ManuallyDrop::take(&mut self.block) };
+        block.usage.guard = None;
         block.usage.forget_writes();
         match &block.source {
-            Source::Pool(memory) => self.executor.pool(memory.kind).give_back(block),
+            &Source::Pool(DeviceMemory { kind, .. }) => {
+                self.executor.pool(kind).give_back(block);
+                self.executor.trace_memory(kind);
+            }
             Source::Foreign { .. } => {
                 self.executor.0.reclaimer.retire(block.usage.pending(), block)
             }

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
+use std::sync::Arc;
 
 use super::block::{Allocation, Source};
 use super::size_in_bytes;
 use super::view::{Span, check_cast, checked_range};
 use crate::backend::Owner;
+use crate::check::guard::Guard;
 use crate::track::usage::{Access, Usage, Waits};
 use crate::{DeviceAddress, Element, Executor, OnDevice, OnHost, Result, Space, View, ViewMut};
 
@@ -63,6 +65,7 @@ impl<T: Element, S: Space> Buffer<T, S> {
             return Ok(unsafe { Self::foreign(executor, nowhere, None) });
         }
         let (block, address) = executor.pool(S::KIND).allocate(&executor.0, bytes, stream)?;
+        executor.trace_memory(S::KIND);
         Ok(Self {
             address,
             bytes,
@@ -186,9 +189,19 @@ impl<T: Element, S: Space> Buffer<T, S> {
     /// Like [`split`](Self::split), keeping the elements before `at` in `self`.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         let kept = checked_range(..at, self.len())?.end * size_of::<T>();
+        self.view().span.share();
         let (address, bytes) = (self.address + kept, self.bytes - kept);
         self.bytes = kept;
         Ok(Self { address, bytes, allocation: self.allocation.share(), marker: PhantomData })
+    }
+}
+
+impl Buffer<u8> {
+    /// The part of new memory that lies between the zones of `guard`, which holds whole `T`s.
+    pub(crate) fn within<T>(mut self, guard: Guard) -> Buffer<T> {
+        (self.address, self.bytes) = (guard.inner.start, guard.inner.len());
+        self.allocation.set_guard(Some(Arc::new(guard)));
+        self.retype()
     }
 }
 

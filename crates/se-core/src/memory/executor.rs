@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::view::check_cast;
 use crate::backend::{MemoryKind, Owner};
+use crate::check::guard;
 use crate::{
     Buffer, DeviceAddress, Element, Executor, HostBuffer, MemoryInfo, PoolStats, Result, View,
     ViewMut,
@@ -17,7 +18,13 @@ impl Executor {
     /// No element may be read, or lent to a Rust kernel, before it is written.
     pub unsafe fn uninit<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         // SAFETY: the caller's promise.
-        unsafe { Buffer::uninit(self, len, None) }
+        unsafe {
+            if self.is_checked() {
+                guard::allocate(self, len, None)
+            } else {
+                Buffer::uninit(self, len, None)
+            }
+        }
     }
 
     /// Allocates zeroed device memory.
@@ -90,8 +97,14 @@ impl Executor {
     ///
     /// No element may be read, or lent as a slice, before it is written.
     pub unsafe fn host_uninit<T: Element>(&self, len: usize) -> Result<HostBuffer<T>> {
-        // SAFETY: the caller's promise.
-        unsafe { Buffer::uninit(self, len, None) }
+        // SAFETY: the caller's promise. The block is idle host memory.
+        unsafe {
+            let buffer = HostBuffer::<T>::uninit(self, len, None)?;
+            if self.is_checked() {
+                buffer.address().as_ptr::<T>().write_bytes(guard::POISON, len);
+            }
+            Ok(buffer)
+        }
     }
 
     /// Allocates zeroed, pinned host memory.
@@ -152,5 +165,6 @@ impl Executor {
     pub fn trim(&self) {
         self.pool(MemoryKind::Device).trim(&self.0);
         self.pool(MemoryKind::Pinned).trim(&self.0);
+        self.trace_memory(MemoryKind::Device);
     }
 }

@@ -29,7 +29,7 @@ impl<T: Element> Buffer<T> {
     /// Lets go of the executor, and keeps the memory. A part from [`split`](Self::split) still holds
     /// the executor through the whole.
     pub fn park(self) -> Parked<T> {
-        let (range, executor) = (self.address(), self.executor().downgrade());
+        let (range, executor) = (self.view().span.range(), self.executor().downgrade());
         Parked { range, block: Some(self.allocation.into_block()), executor, marker: PhantomData }
     }
 }

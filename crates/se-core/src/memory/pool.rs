@@ -174,6 +174,7 @@ impl Pool {
         let out_of_memory = |result: &Result<_>| matches!(result, Err(e) if Error::kind(e) == ErrorKind::OutOfMemory);
         let mut result = self.grow(executor, size);
         if out_of_memory(&result) {
+            tracing::debug!(bytes, kind = ?self.kind, "out of memory: giving back the cache");
             self.trim(executor);
             result = self.grow(executor, size);
         }

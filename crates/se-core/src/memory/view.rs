@@ -25,6 +25,11 @@ impl<'a> Span<'a> {
         Self { address: range.start, bytes: range.bytes, usage: None, whole: false, alignment: 1 }
     }
 
+    #[inline]
+    pub fn range(self) -> DeviceAddress {
+        DeviceAddress::new(self.address, self.bytes)
+    }
+
     /// The access of a fill, upload or copy that writes every byte of this range.
     pub fn replacing(self) -> Access {
         if self.whole { Access::Overwrite } else { Access::Write }
@@ -122,7 +127,8 @@ impl<'a, T: Element, S: Space> View<'a, T, S> {
     /// The range, untracked.
     #[inline]
     pub fn address(&self) -> DeviceAddress {
-        DeviceAddress::new(self.span.address, self.span.bytes)
+        self.span.share();
+        self.span.range()
     }
 
     /// Part of this view, in elements.
@@ -151,6 +157,7 @@ impl<'a, T: Element, S: Space> View<'a, T, S> {
     /// bytes twice.
     #[inline]
     pub unsafe fn assume_mut(self) -> ViewMut<'a, T, S> {
+        self.span.share();
         ViewMut(self)
     }
 }
@@ -225,11 +232,13 @@ impl<'a, T: Element, S: Space> ViewMut<'a, T, S> {
 
     /// The elements before `at`, and the rest.
     pub fn split_at(self, at: usize) -> Result<(Self, Self)> {
+        self.0.span.share();
         Ok((Self(self.0.slice(..at)?), Self(self.0.slice(at..)?)))
     }
 
     /// A view of each range, in the order given. It fails if any two overlap.
     pub fn disjoint(self, ranges: &[Range<usize>]) -> Result<Vec<Self>> {
+        self.0.span.share();
         let views = ranges.iter().map(|range| self.0.slice(range.clone()).map(Self));
         let views = views.collect::<Result<_>>()?;
         let mut sorted: Vec<_> = ranges.iter().filter(|range| !range.is_empty()).collect();

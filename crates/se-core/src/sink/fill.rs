@@ -2,6 +2,7 @@
 
 use super::Target;
 use crate::backend::{Command, CopyKind, Fill, Transfer};
+use crate::check::guard;
 use crate::memory::view::Span;
 use crate::{Buffer, Element, Result, Sink, ViewMut};
 
@@ -15,6 +16,10 @@ impl Sink {
     #[inline]
     pub unsafe fn uninit<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         match &self.target {
+            // SAFETY: the caller's promise.
+            Target::Stream(channel) if channel.probe.is_checked() => unsafe {
+                guard::allocate(self.executor(), len, Some(channel))
+            },
             // SAFETY: the caller's promise.
             Target::Stream(channel) => unsafe {
                 Buffer::uninit(self.executor(), len, Some(channel.timeline.id))

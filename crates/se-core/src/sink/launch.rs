@@ -3,7 +3,7 @@
 use super::Target;
 use crate::backend::Launch;
 use crate::host::kernel::HostSignature;
-use crate::stream::enqueue::Uses;
+use crate::stream::enqueue::{Channel, Uses};
 use crate::track::usage::{Access, Usage};
 use crate::{
     ArgTuple, Args, Argument, Dim3, HostKernel, Kernel, LaunchDims, Result, Signature, Sink,
@@ -133,7 +133,10 @@ impl Sink {
             }
         };
         let launch = Launch::new(kernel.function(), dims, shared_bytes, kernel.alignment(), passed);
-        channel.enqueue(LaunchUses(kernel, tracked), &launch).map(drop)
+        if channel.probe.is_on() {
+            return launch_observed(channel, kernel, &launch, tracked);
+        }
+        channel.enqueue_unobserved(LaunchUses(kernel, tracked), &launch).map(drop)
     }
 
     /// Checks that memory arguments are this sink's and aligned to `alignment`, a power of two.
@@ -150,6 +153,22 @@ impl Sink {
             );
         }
         Ok(())
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn launch_observed(
+    channel: &Channel,
+    kernel: &Kernel,
+    launch: &Launch<'_>,
+    tracked: &[Argument<'_>],
+) -> Result<()> {
+    let uses = LaunchUses(kernel, tracked);
+    if channel.probe.is_checked() {
+        channel.launch_checked(uses, kernel, launch, tracked).map(drop)
+    } else {
+        channel.enqueue_named(uses, launch.into(), kernel.name()).map(drop)
     }
 }
 

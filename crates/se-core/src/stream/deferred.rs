@@ -44,8 +44,9 @@ impl Stream {
             executor.check_owns(span.usage, "a buffer")?;
             addresses.push(DeviceAddress::new(span.address, span.bytes));
         }
+        let track = self.channel().stand_in();
         let callback = Callback::new(self.channel().timeline.clone(), move || {
-            let side = executor.spare_stream()?;
+            let side = executor.spare_stream(track)?;
             // Whatever was enqueued uses the addresses, also if `work` then fails.
             let result = catch_unwind(AssertUnwindSafe(|| work(&side, &addresses)));
             let finished = side.finish_in_callback();
@@ -57,7 +58,7 @@ impl Stream {
     }
 
     /// The one wait that a callback's thread may make: for a stream that only it has given work.
-    fn finish_in_callback(&self) -> Result<()> {
+    pub(crate) fn finish_in_callback(&self) -> Result<()> {
         let end = Stamp::new(self.channel().progress.clone(), self.channel().last());
         if !end.is_complete() {
             end.progress().drive(end.number());

@@ -7,9 +7,12 @@ use std::sync::Arc;
 
 use super::lock::{Mutex, MutexGuard};
 use crate::backend::{
-    Command, NewStream, Progress, Queue, Stamp, Timeline, WaitKind, in_user_work,
+    Command, NewStream, Progress, Queue, Stamp, Timeline, Times, WaitKind, in_user_work,
 };
 use crate::callback::Running;
+use crate::probe::Probe;
+use crate::trace::Track;
+use crate::trace::record::Arrows;
 use crate::track::stamp::finish;
 use crate::track::usage::{Access, Usage, Waits};
 use crate::{Executor, Result, Stream};
@@ -31,11 +34,18 @@ pub(crate) struct Channel {
     pub timeline: Arc<Timeline>,
     pub progress: Arc<dyn Progress>,
     pub priority: i32,
+    pub probe: Arc<Probe>,
+    pub track: Track,
     depth: u64,
     producer: Mutex<Producer>,
 }
 
-struct Producer {
+/// Gives a command to the producer after these waits, and returns its number.
+pub(crate) trait Submit: FnOnce(&mut Producer, &[(Stamp, WaitKind)]) -> Result<u64> {}
+
+impl<F: FnOnce(&mut Producer, &[(Stamp, WaitKind)]) -> Result<u64>> Submit for F {}
+
+pub(crate) struct Producer {
     queue: Box<dyn Queue>,
     borrower: Running,
     last: u64,
@@ -43,6 +53,7 @@ struct Producer {
     room_until: u64,
     /// Recent waits, by timeline ID, so that a busy input is waited for once and not per launch.
     waited: [Waited; 8],
+    pub arrows: Arrows,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -77,8 +88,10 @@ impl Channel {
             last: 0,
             room_until: 0,
             waited: Default::default(),
+            arrows: Arrows::default(),
         });
-        Ok(Self { timeline, progress, priority, depth: depth.max(1), producer })
+        let (probe, track) = (executor.0.probe.clone(), Track::Own);
+        Ok(Self { timeline, progress, priority, probe, track, depth: depth.max(1), producer })
     }
 
     /// Says that the callback on this thread, if any, will wait for this stream.
@@ -117,11 +130,17 @@ impl Channel {
     }
 
     #[inline(always)]
-    fn push<'a, 'c>(
+    fn submitting<'c>(&self, command: impl Into<Command<'c>>) -> impl Submit {
+        #[inline(always)]
+        move |producer: &mut Producer, _: &[_]| producer.submit(&self.timeline, command.into())
+    }
+
+    #[inline(always)]
+    pub fn push<'a>(
         &self,
         uses: impl Uses<'a>,
-        command: impl Into<Command<'c>>,
         wait_for_room: bool,
+        submit: impl FnOnce(&mut Producer, &[(Stamp, WaitKind)]) -> Result<u64>,
     ) -> Result<u64> {
         let (id, mut is_ready) = (self.timeline.id, true);
         uses.each(
@@ -129,18 +148,18 @@ impl Channel {
             |usage, access| is_ready &= usage.is_ready(id, access),
         );
         if is_ready {
-            self.push_after(&[], &uses, command, wait_for_room)
+            self.push_after(&[], &uses, wait_for_room, submit)
         } else {
-            self.push_contended(&uses, command, wait_for_room)
+            self.push_contended(&uses, wait_for_room, submit)
         }
     }
 
     #[inline(never)]
-    fn push_contended<'a, 'c>(
+    fn push_contended<'a>(
         &self,
         uses: &impl Uses<'a>,
-        command: impl Into<Command<'c>>,
         wait_for_room: bool,
+        submit: impl Submit,
     ) -> Result<u64> {
         let mut waits = Waits::new();
         uses.each(|usage, access| {
@@ -148,7 +167,7 @@ impl Channel {
                 usage.prepare(&self.progress, access, &mut waits);
             }
         });
-        let number = self.push_after(&waits, uses, command, wait_for_room)?;
+        let number = self.push_after(&waits, uses, wait_for_room, submit)?;
         uses.each(|usage, access| {
             if access.writes() {
                 usage.supersede(&waits);
@@ -158,24 +177,32 @@ impl Channel {
     }
 
     #[inline(always)]
-    fn push_after<'a, 'c>(
+    fn push_after<'a>(
         &self,
         waits: &[(Stamp, WaitKind)],
         uses: &impl Uses<'a>,
-        command: impl Into<Command<'c>>,
         wait_for_room: bool,
+        submit: impl Submit,
     ) -> Result<u64> {
         let mut producer =
             if wait_for_room { self.lock_with_room()? } else { self.producer.lock() };
         for (stamp, kind) in waits {
             producer.wait_once(&self.timeline, stamp, *kind)?;
         }
-        let (id, number) = (self.timeline.id, producer.submit(&self.timeline, command.into())?);
+        let (id, number) = (self.timeline.id, submit(&mut producer, waits)?);
         uses.each(
             #[inline(always)]
             |usage, access| usage.record(id, access, number),
         );
         Ok(number)
+    }
+
+    /// Has a trace draw an arrow from `stamp` to this stream's next slice.
+    #[cold]
+    pub fn trace_wait(&self, stamp: &Stamp) {
+        if stamp.timeline().id != self.timeline.id {
+            self.producer.lock().arrows.add(stamp);
+        }
     }
 
     /// Holds later work until `stamp`, and passes its failure.
@@ -184,22 +211,31 @@ impl Channel {
     }
 
     /// Enqueues a valid command after the work that conflicts with its uses, and gives its number.
-    /// It is converted only at the back end's door, since moving a `Command` about is slow.
     #[inline(always)]
-    pub fn enqueue<'a, 'c>(
+    pub fn enqueue<'a>(&self, uses: impl Uses<'a>, command: Command<'_>) -> Result<u64> {
+        if self.probe.is_traced() {
+            return self.enqueue_named(uses, command, "callback");
+        }
+        self.enqueue_unobserved(uses, command)
+    }
+
+    /// Like [`enqueue`](Self::enqueue), leaving the command out of any trace. It is converted only at
+    /// the back end's door, since moving a `Command` about is slow.
+    #[inline(always)]
+    pub fn enqueue_unobserved<'a, 'c>(
         &self,
         uses: impl Uses<'a>,
         command: impl Into<Command<'c>>,
     ) -> Result<u64> {
         self.timeline.status()?;
-        self.push(uses, command, true)
+        self.push(uses, true, self.submitting(command))
     }
 
-    /// Like [`enqueue`](Self::enqueue), without waiting for room or looking for a failure, so that it
-    /// runs no user code.
+    /// Like [`enqueue_unobserved`](Self::enqueue_unobserved), without waiting for room or looking for a
+    /// failure, so that it runs no user code.
     #[inline]
     pub fn enqueue_now<'a>(&self, uses: impl Uses<'a>, command: Command<'_>) -> Result<u64> {
-        self.push(uses, command, false)
+        self.push(uses, false, self.submitting(command))
     }
 
     /// What [`enqueue`](Self::enqueue) does before [`enqueue_now`](Self::enqueue_now) would.
@@ -211,7 +247,7 @@ impl Channel {
 
     /// Records uses by work that the back end was given behind our back. It cannot be refused.
     pub fn append<'a>(&self, uses: impl Uses<'a>) -> u64 {
-        self.push(uses, Command::Marker, false).expect("back ends never refuse waits and markers")
+        self.enqueue_now(uses, Command::Marker).expect("back ends never refuse waits and markers")
     }
 }
 
@@ -223,7 +259,7 @@ impl Drop for Channel {
 
 impl Producer {
     #[inline(always)]
-    fn submit(&mut self, timeline: &Timeline, command: Command<'_>) -> Result<u64> {
+    pub fn submit(&mut self, timeline: &Timeline, command: Command<'_>) -> Result<u64> {
         let number = self.last + 1;
         // SAFETY: the callers in this module's parent have checked the command, or been promised that
         // it is valid. Its waits precede it, and its uses are recorded while they are still borrowed.
@@ -231,6 +267,22 @@ impl Producer {
         self.last = number;
         timeline.set_submitted(number);
         Ok(number)
+    }
+
+    /// Like [`submit`](Self::submit), with the times of a launch, copy or fill if the queue tells them.
+    pub fn submit_timed(
+        &mut self,
+        timeline: &Timeline,
+        command: Command<'_>,
+    ) -> Result<(u64, Option<Arc<dyn Times>>)> {
+        let Some(queue) = self.queue.timed() else {
+            return Ok((self.submit(timeline, command)?, None));
+        };
+        // SAFETY: as in `submit`.
+        let times = unsafe { queue.submit_timed(self.last + 1, command)? };
+        self.last += 1;
+        timeline.set_submitted(self.last);
+        Ok((self.last, Some(times)))
     }
 
     fn wait_once(&mut self, timeline: &Timeline, stamp: &Stamp, kind: WaitKind) -> Result<()> {

@@ -114,14 +114,16 @@ impl Stream {
         StreamId(self.timeline().id)
     }
 
-    /// The name that errors give it.
+    /// The name that errors, traces and NVIDIA's profilers give it.
     pub fn name(&self) -> String {
         self.timeline().name()
     }
 
     /// Changes its name.
     pub fn set_name(&self, name: impl Into<String>) {
-        self.timeline().set_name(name.into());
+        let name = name.into();
+        self.channel().progress.rename(&name);
+        self.timeline().set_name(name);
     }
 
     /// Its priority level, after clamping.
@@ -171,6 +173,9 @@ impl Stream {
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         self.timeline().status()?;
         let Some(stamp) = &event.0 else { return Ok(()) };
+        if self.channel().probe.is_traced() {
+            self.channel().trace_wait(stamp);
+        }
         let (other, number) = (stamp.timeline(), stamp.number());
         if other.id == self.timeline().id
             || (other.completed() >= number && !other.failed_by(number))

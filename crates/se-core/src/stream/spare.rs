@@ -2,11 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Weak;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
 use super::Inner;
 use super::enqueue::Channel;
+use crate::trace::Track;
 use crate::{Executor, Result, Stream};
 
 /// Where a stream goes when it is dropped.
@@ -51,21 +53,31 @@ impl Channel {
 }
 
 impl Executor {
-    pub(super) fn spare_stream(&self) -> Result<Stream> {
+    pub(crate) fn spare_stream(&self, track: Track) -> Result<Stream> {
         let mut channel = self.0.spares.take_or_create(self, 0)?;
         channel.lend_to_this_thread();
+        channel.timeline.stands_in.store(!matches!(track, Track::Own), Relaxed);
+        channel.track = track;
         Ok(Stream::new(self, channel, Home::Executor))
     }
 
     /// Calls `work` with a stream that nobody else is using, and waits for what it enqueues there.
     pub fn blocking<R>(&self, work: impl FnOnce(&Stream) -> Result<R>) -> Result<R> {
+        self.blocking_as(Track::Own, work)
+    }
+
+    pub(crate) fn blocking_as<R>(
+        &self,
+        track: Track,
+        work: impl FnOnce(&Stream) -> Result<R>,
+    ) -> Result<R> {
         // Refused before it is enqueued, so that an error means that nothing happened.
         crate::ensure!(
             !crate::backend::in_user_work(),
             FailedPrecondition,
             "a callback or kernel cannot make the executor's blocking calls: enqueue on a stream"
         );
-        let stream = self.spare_stream()?;
+        let stream = self.spare_stream(track)?;
         // Untracked work may rely on this call to outlast it, also when it unwinds.
         let result = catch_unwind(AssertUnwindSafe(|| work(&stream)));
         let finished = stream.synchronize();

@@ -96,7 +96,9 @@ impl Stream {
             produce(std::slice::from_raw_parts_mut(at.as_ptr(), span.bytes))
         };
         if executor.description().memory_is_host && self.clear_way(span, true)? {
-            return produce(dst.address()).map(|()| span.replaced());
+            let produce = || produce(span.range());
+            let produced = self.channel().copy_here(CopyKind::ToDevice, span.bytes, produce);
+            return produced.map(|()| span.replaced());
         }
         // SAFETY: it is read only once `produce` has written all of it.
         let staged = unsafe { executor.host_uninit(span.bytes)? };
@@ -144,13 +146,9 @@ impl Stream {
         }
         if self.executor().description().memory_is_host && self.clear_way(dst, follow_stream)? {
             // SAFETY: host memory of the same size, borrowed mutably, that no work is using.
-            unsafe {
-                self.executor().device().copy_on_host(
-                    src.as_ptr(),
-                    dst.address as *mut u8,
-                    src.len(),
-                )
-            };
+            self.channel().copy_here(CopyKind::ToDevice, src.len(), || unsafe {
+                self.executor().device().copy_on_host(src.as_ptr(), dst.range().as_ptr(), src.len())
+            });
             dst.replaced();
             return Ok(());
         }
@@ -213,7 +211,9 @@ impl Stream {
         if executor.description().memory_is_host {
             self.synchronize()?;
             // SAFETY: host memory whose writes have finished; the borrow keeps out new ones.
-            unsafe { executor.device().copy_on_host(src.address as *const u8, dst, src.bytes) };
+            self.channel().copy_here(CopyKind::ToHost, src.bytes, || unsafe {
+                executor.device().copy_on_host(src.address as *const u8, dst, src.bytes)
+            });
             return Ok(());
         }
         let mut in_flight = VecDeque::new();

@@ -44,6 +44,8 @@ pub struct Timeline {
     closed: AtomicBool,
     /// Whether the failure has been returned to the user.
     reported: AtomicBool,
+    /// Whether it does the work of another stream's command, whose name its failure will get.
+    pub(crate) stands_in: AtomicBool,
     /// Producers and the consumer each write a cache line of their own.
     submitted: CachePadded<AtomicU64>,
     consumer: CachePadded<Consumer>,
@@ -78,6 +80,7 @@ impl Timeline {
             failed_at: AtomicU64::new(NEVER),
             closed: AtomicBool::new(false),
             reported: AtomicBool::new(false),
+            stands_in: AtomicBool::new(false),
             submitted: CachePadded::new(AtomicU64::new(0)),
             consumer: CachePadded::new(Consumer {
                 completed: AtomicU64::new(0),
@@ -176,7 +179,11 @@ impl Timeline {
     pub fn fail(&self, number: u64, error: &Error) {
         let mut state = self.state.lock();
         if state.error.is_none() {
-            state.error = Some(error.context(format_args!("stream `{}`", state.name)));
+            state.error = Some(if self.stands_in.load(Relaxed) {
+                error.clone()
+            } else {
+                error.context(format_args!("stream `{}`", state.name))
+            });
         }
         self.failed_at.fetch_min(number, Release);
     }

@@ -27,6 +27,7 @@ use super::sync::Mutex;
 use super::sync::atomic::AtomicBool;
 use super::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::backend::{Progress, WaitKind};
+use crate::check::guard::Guard;
 
 /// What a command does to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +66,8 @@ pub(crate) struct Usage {
     has_spilled_write: AtomicBool,
     spill: Spill,
     members: Mutex<SmallVec<[Member; 2]>>,
+    /// The zones of a buffer that was allocated in checked mode.
+    pub guard: Option<Arc<Guard>>,
 }
 
 /// A stream, and where its slot is.
@@ -84,6 +87,7 @@ impl Usage {
             has_spilled_write: AtomicBool::new(false),
             spill: Spill::default(),
             members: Mutex::default(),
+            guard: None,
         }
     }
 

@@ -9,6 +9,7 @@ use se_core::{Error, Result};
 use super::background::Releaser;
 use super::monitor::Monitor;
 use super::timer::TimerStock;
+use super::times::Reference;
 use crate::driver::Context;
 use crate::status;
 
@@ -21,6 +22,7 @@ pub struct Gpu {
     pub releaser: Arc<Releaser>,
     pub monitor: Monitor,
     pub timers: Mutex<TimerStock>,
+    pub reference: Mutex<Option<Reference>>,
 }
 
 impl Gpu {
@@ -30,6 +32,7 @@ impl Gpu {
             fault: OnceLock::new(),
             monitor: Monitor::default(),
             timers: Mutex::default(),
+            reference: Mutex::default(),
         })
     }
 
@@ -66,7 +69,8 @@ impl Deref for Gpu {
 impl Drop for Gpu {
     fn drop(&mut self) {
         // This also leaves the context to the releaser's thread: closing it can wait for the device.
-        let timers = std::mem::take(self.timers.get_mut());
+        let mut timers = std::mem::take(self.timers.get_mut());
+        timers.events.extend(self.reference.get_mut().take().map(|reference| reference.event));
         self.releaser.release(move |context| timers.destroy(context));
     }
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use se_core::Result;
 
+use super::background::Releaser;
 use super::gpu::Gpu;
 use crate::driver::{EventHandle, StreamHandle};
 
@@ -19,13 +20,13 @@ const SHORT_WAIT: Duration = Duration::from_micros(20);
 
 /// A driver stream that is destroyed when this is dropped.
 #[derive(Debug)]
-pub struct OwnedStream(pub Arc<Gpu>, pub StreamHandle);
+pub struct OwnedStream(pub Arc<Releaser>, pub StreamHandle);
 
 impl Drop for OwnedStream {
     fn drop(&mut self) {
         let handle = self.1;
         // SAFETY: the releaser binds the context, and a finished stream makes no more calls.
-        self.0.releaser.release(move |context| _ = unsafe { context.destroy_stream(handle) });
+        self.0.release(move |context| _ = unsafe { context.destroy_stream(handle) });
     }
 }
 
@@ -66,7 +67,7 @@ pub struct Markers {
     pub unmarked: u32,
     pending: VecDeque<(u64, Arc<Event>)>,
     spare: Vec<Arc<Event>>,
-    owned: Option<Arc<OwnedStream>>,
+    pub owned: Option<Arc<OwnedStream>>,
 }
 
 impl Markers {

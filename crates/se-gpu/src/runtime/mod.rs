@@ -17,5 +17,6 @@ mod resource;
 pub mod routine;
 mod stream;
 mod timer;
+mod times;
 
 pub use device::GpuBackend;

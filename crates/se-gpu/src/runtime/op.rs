@@ -14,6 +14,7 @@ use super::plan::Replay;
 use super::routine::{Body, Routine};
 use super::stream::Kept;
 use super::timer::Timer;
+use super::times::Bracket;
 use crate::driver::{Context, Direction, FunctionHandle, Pattern, Rows, StreamHandle};
 
 #[allow(clippy::large_enum_variant, reason = "a box would be an allocation per launch")]
@@ -36,6 +37,7 @@ pub(super) enum Work {
     Replay(Replay),
     StartTimer(Arc<Timer>),
     StopTimer(Arc<Timer>),
+    Traced(Box<Work>, Arc<Bracket>),
 }
 
 impl From<Command<'_>> for Op {
@@ -94,6 +96,14 @@ impl Work {
         Self::Copy { direction, to, from, width, rows }
     }
 
+    /// Whether it is host code, which may have enqueued something before it failed.
+    pub fn is_routine(&self) -> bool {
+        match self {
+            Self::Traced(work, _) => work.is_routine(),
+            work => matches!(work, Self::Routine(..)),
+        }
+    }
+
     /// The timer that must outlive this work.
     pub fn timer(&self) -> Option<&Arc<Timer>> {
         match self {
@@ -113,7 +123,7 @@ impl Work {
         &self,
         context: &dyn Context,
         stream: StreamHandle,
-        retire: impl FnOnce(Kept),
+        retire: &mut dyn FnMut(Kept),
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
@@ -135,6 +145,9 @@ impl Work {
                 Self::Replay(ref replay) => replay.issue(context, stream, retire),
                 Self::StartTimer(ref timer) => timer.start(context, stream),
                 Self::StopTimer(ref timer) => timer.stop(context, stream),
+                Self::Traced(ref work, ref bracket) => {
+                    bracket.around(context, stream, || work.issue(context, stream, retire))
+                }
             }
         }
     }

@@ -18,15 +18,17 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use se_core::backend::{
-    Command, Interop, NewStream, Progress, Queue, Stamp, Timeline, spawn_blocking,
+    Command, Interop, NewStream, Progress, Queue, Stamp, TimedQueue, Timeline, Times,
+    spawn_blocking,
 };
-use se_core::{Error, NativeHandles, Result, ensure};
+use se_core::{Architecture, Error, NativeHandles, Result, ensure};
 
 use super::background::unless_exiting;
 use super::device::native_context;
 use super::gpu::Gpu;
 use super::markers::{Event, Markers, OwnedStream};
 use super::op::{Op, Work};
+use super::times::Bracket;
 use crate::driver::StreamHandle;
 
 /// Half of what a driver queues before its calls block, which leaves room for markers.
@@ -81,7 +83,7 @@ impl GpuStream {
         handle: StreamHandle,
         owned: bool,
     ) -> NewStream {
-        let markers = Markers::new(owned.then(|| OwnedStream(gpu.clone(), handle)));
+        let markers = Markers::new(owned.then(|| OwnedStream(gpu.releaser.clone(), handle)));
         let stream = Arc::new_cyclic(|this| Self {
             gpu: gpu.clone(),
             pumped: Arc::new(Timeline::new("")),
@@ -168,14 +170,12 @@ impl GpuStream {
             state.markers.unmarked += 1;
         }
         if !self.timeline.failed_by(number) {
-            let retire = |old| state.kept.push((number - 1, old));
+            let retire = &mut |old| state.kept.push((number - 1, old));
             // SAFETY: the context is bound, the stream is not finished, and the core keeps what the
             // command uses valid until it is reported complete.
             match self.gpu.call(|context| unsafe { work.issue(context, self.handle, retire) }) {
                 // Part of it may be running, so it keeps its number and its buffers.
-                Err(error) if matches!(work, Work::Routine(..)) => {
-                    self.timeline.fail(number, &error)
-                }
+                Err(error) if work.is_routine() => self.timeline.fail(number, &error),
                 result => result?,
             }
             state.markers.unmarked += 1;
@@ -331,7 +331,32 @@ struct Producer(Arc<GpuStream>);
 
 impl Queue for Producer {
     unsafe fn submit(&mut self, number: u64, command: Command<'_>) -> Result<()> {
-        let (stream, op) = (&self.0, Op::from(command));
+        self.push(number, command.into())
+    }
+
+    fn timed(&mut self) -> Option<&mut dyn TimedQueue> {
+        // HIP reads an event's stream, and an adopted one may be gone by the time that a trace asks.
+        let is_cuda = matches!(self.0.gpu.description().architecture, Architecture::Cuda { .. });
+        (is_cuda || self.0.state.lock().markers.owned.is_some()).then_some(self)
+    }
+}
+
+impl TimedQueue for Producer {
+    unsafe fn submit_timed(&mut self, number: u64, command: Command<'_>) -> Result<Arc<dyn Times>> {
+        let bracket =
+            Arc::new(Bracket::new(&self.0.gpu, self.0.state.lock().markers.owned.clone()));
+        let op = match command.into() {
+            Op::Work(work) => Op::Work(Work::Traced(Box::new(work), bracket.clone())),
+            other => other,
+        };
+        self.push(number, op).map(|()| bracket as _)
+    }
+}
+
+impl Producer {
+    #[inline(always)]
+    fn push(&self, number: u64, op: Op) -> Result<()> {
+        let stream = &self.0;
         let mut state = stream.state.lock();
         let is_issued = !state.pumping
             && match &op {
@@ -423,6 +448,11 @@ impl Progress for GpuStream {
             self.track(&mut state, result);
         }
         self.report(state);
+    }
+
+    fn rename(&self, name: &str) {
+        // SAFETY: the user holds the stream.
+        unsafe { self.gpu.name_stream(self.handle, name) };
     }
 
     fn interop(&self) -> Option<&dyn Interop> {

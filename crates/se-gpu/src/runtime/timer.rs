@@ -16,13 +16,23 @@ use crate::driver::{Context, EventHandle, FunctionHandle, ModuleHandle, StreamHa
 /// device, and would disturb what is being timed.
 #[derive(Debug, Default)]
 pub struct TimerStock {
-    events: Vec<EventHandle>,
+    pub events: Vec<EventHandle>,
     flags: Vec<usize>,
     module: Option<(ModuleHandle, DelayKernel)>,
     function: Option<FunctionHandle>,
 }
 
 impl TimerStock {
+    /// An idle event that keeps time.
+    ///
+    /// # Safety
+    ///
+    /// The context is bound.
+    pub unsafe fn event(&mut self, context: &dyn Context) -> Result<EventHandle> {
+        // SAFETY: the caller's promise.
+        self.events.pop().map_or_else(|| unsafe { context.create_event(true) }, Ok)
+    }
+
     /// The delay kernel, and `timeout` in its ticks.
     ///
     /// # Safety
@@ -92,9 +102,7 @@ impl Timer {
         gpu.call(|context| unsafe {
             let mut stock = gpu.timers.lock();
             for _ in 0..2 {
-                timer
-                    .events
-                    .push(stock.events.pop().map_or_else(|| context.create_event(true), Ok)?);
+                timer.events.push(stock.event(context)?);
             }
             let Some(timeout) = timeout else { return Ok(()) };
             let (kernel, ticks) = stock.delay(context, timeout)?;

@@ -182,7 +182,7 @@ impl Instance {
         unsafe {
             let stream = self.private.take().map_or_else(|| context.create_stream(0), Ok)?;
             let captured = context.begin_capture(stream).and_then(|()| {
-                let issued = work.issue(context, stream, |_| unreachable!("it is no replay"));
+                let issued = work.issue(context, stream, &mut |_| unreachable!("it is no replay"));
                 match (issued, context.end_capture(stream)) {
                     (Ok(()), ended) => ended,
                     (Err(error), ended) => {
