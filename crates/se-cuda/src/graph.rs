@@ -92,6 +92,10 @@ impl Graphs for CudaContext {
         unsafe { self.api.cuGraphDestroy(graph) }.check()
     }
 
+    fn can_branch(&self) -> bool {
+        true
+    }
+
     unsafe fn add_node(
         &self,
         graph: GraphHandle,
@@ -125,7 +129,7 @@ impl Graphs for CudaContext {
         unsafe { self.api.cuStreamEndCapture(stream, &mut graph) }.check().map(|()| graph)
     }
 
-    unsafe fn instantiate(&self, graph: GraphHandle) -> Result<ExecHandle> {
+    unsafe fn instantiate(&self, graph: GraphHandle, _nodes: usize) -> Result<ExecHandle> {
         let mut exec = ExecHandle(ptr::null_mut());
         // SAFETY: by the contract the graph is alive, and the result goes to a local.
         unsafe { self.api.cuGraphInstantiateWithFlags(&mut exec, graph, 0) }.check().map(|()| exec)

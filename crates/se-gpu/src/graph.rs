@@ -61,6 +61,8 @@ pub trait Graphs {
     unsafe fn create_graph(&self) -> Result<GraphHandle>;
     /// Destroys a graph, with the bodies of its conditional nodes.
     unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()>;
+    /// Whether every edge of a graph that is not one chain is honoured.
+    fn can_branch(&self) -> bool;
     /// Adds a node that follows those in `after`, which are distinct nodes of `graph`.
     unsafe fn add_node(
         &self,
@@ -75,8 +77,8 @@ pub trait Graphs {
     /// Gives what was recorded as a new graph.
     unsafe fn end_capture(&self, stream: StreamHandle) -> Result<GraphHandle>;
 
-    /// Makes a graph ready to launch. Keep `graph` for as long as the result is updated.
-    unsafe fn instantiate(&self, graph: GraphHandle) -> Result<ExecHandle>;
+    /// Makes a graph of this many nodes ready to launch. Keep `graph` for as long as the result is updated.
+    unsafe fn instantiate(&self, graph: GraphHandle, nodes: usize) -> Result<ExecHandle>;
     /// Destroys an executable graph whose launches have finished.
     unsafe fn destroy_exec(&self, exec: ExecHandle) -> Result<()>;
     /// Changes the addresses and scalars of a node, for later launches only. A driver may refuse.

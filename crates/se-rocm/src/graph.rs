@@ -1,14 +1,19 @@
 //! Graphs. "The contract" is that of [`Graphs`].
 
 use std::ffi::c_void;
-use std::ptr;
+use std::{ptr, thread};
 
-use se_core::{LaunchDims, Result};
-use se_gpu::driver::{FunctionHandle, Launch, Pattern, StreamHandle};
+use se_core::{Error, ErrorKind, LaunchDims, Result};
+use se_gpu::driver::{Context, FunctionHandle, Launch, Pattern, StreamHandle};
 use se_gpu::graph::{Conditionals, ExecHandle, GraphHandle, Graphs, Node, NodeHandle};
 
 use crate::context::{HipContext, copy_kind};
 use crate::sys::{self, hipKernelNodeParams, hipMemsetParams};
+
+/// HIP instantiates a graph by recursion along its edges, so a long one gets a thread with the stack
+/// for it. This is several times the size of a frame.
+const STACK_PER_NODE: usize = 1 << 10;
+const SPARE_STACK: usize = 512 << 10;
 
 /// `func` is documented as a host function's address. HIP also takes a module's function there, which is
 /// how it captures `hipModuleLaunchKernel`.
@@ -44,6 +49,12 @@ impl Graphs for HipContext {
     unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()> {
         // SAFETY: by the contract, the graph is alive.
         unsafe { self.api.hipGraphDestroy(graph) }.check()
+    }
+
+    /// HIP spreads branches over streams, and then drops edges from a child graph and those past a
+    /// node's fourth. A chain is also the only shape whose packets it prepares ahead of the launch.
+    fn can_branch(&self) -> bool {
+        false
     }
 
     unsafe fn add_node(
@@ -92,10 +103,30 @@ impl Graphs for HipContext {
         unsafe { self.api.hipStreamEndCapture(stream, &mut graph) }.check().map(|()| graph)
     }
 
-    unsafe fn instantiate(&self, graph: GraphHandle) -> Result<ExecHandle> {
-        let mut exec = ExecHandle(ptr::null_mut());
-        // SAFETY: by the contract the graph is alive, and the result goes to a local.
-        unsafe { self.api.hipGraphInstantiateWithFlags(&mut exec, graph, 0) }.check().map(|()| exec)
+    unsafe fn instantiate(&self, graph: GraphHandle, nodes: usize) -> Result<ExecHandle> {
+        let instantiate = || {
+            let mut exec = ExecHandle(ptr::null_mut());
+            // SAFETY: the device is current, by the contract the graph is alive, and the result goes to
+            // a local.
+            unsafe { self.api.hipGraphInstantiateWithFlags(&mut exec, graph, 0) }
+                .check()
+                .map(|()| exec)
+        };
+        if nodes * STACK_PER_NODE <= SPARE_STACK {
+            return instantiate();
+        }
+        thread::scope(|scope| {
+            let roomy = thread::Builder::new().stack_size(SPARE_STACK + nodes * STACK_PER_NODE);
+            let thread = roomy.spawn_scoped(scope, || self.bind().and_then(|()| instantiate()));
+            let thread = thread.map_err(|error| {
+                Error::with_source(
+                    ErrorKind::OutOfMemory,
+                    format_args!("no stack for a graph of {nodes} nodes"),
+                    error,
+                )
+            })?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 
     unsafe fn destroy_exec(&self, exec: ExecHandle) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use se_conformance::support::Hold;
 use se_core::{Binding, CommandBuffer, Executor, InOut, LaunchDims, Pitched, Result, TypedKernel};
 use se_sim_driver::{Simulator, Vendor, isolated};
 
@@ -180,6 +181,28 @@ fn hips_graph_is_built_anew_before_its_updates_pile_up() {
         });
         assert_eq!(sim.calls_to("hipGraphInstantiateWithFlags"), 2);
         assert_eq!(ys.each_ref().map(|y| stream.download(y).unwrap()[0]), [100; 2]);
+    });
+}
+
+/// The simulator has the assertions: HIP mishandles a branch, and a chain too long for the stack.
+#[test]
+fn hip_gets_one_chain_and_the_stack_for_it() {
+    const COMMANDS: u32 = 20_000;
+    isolated(|sim| {
+        let executor = open(VENDORS[1].1, 0).unwrap();
+        let (stream, recorder) = (executor.stream().unwrap(), executor.recorder());
+        let (mut slot, mut y) =
+            (recorder.slot::<u32>("y", 2).unwrap(), stream.zeros::<u32>(2).unwrap());
+        for value in 0..COMMANDS {
+            let at = value as usize % 2;
+            recorder.fill(slot.slice_mut(at..=at).unwrap(), value).unwrap();
+        }
+        // Held work is issued from one of the runtime's threads, whose stacks are small.
+        let (commands, hold) = (recorder.finish().unwrap(), Hold::on(&stream).unwrap());
+        stream.submit(&commands, [Binding::write(0, &mut y)]).unwrap();
+        hold.release();
+        assert_eq!(stream.download(&y).unwrap(), [COMMANDS - 2, COMMANDS - 1]);
+        assert_eq!(sim.take_violations(), []);
     });
 }
 

@@ -247,6 +247,9 @@ impl Driver {
         let (graph, body) = self.graph(handle)?;
         require(body == 0 && graph.unused.is_empty(), Code::INVALID_VALUE)?;
         let (device, program, exec) = (graph.device, Arc::clone(&graph.program), new_handle());
+        if self.vendor == Vendor::Hip {
+            check_for_hip(&program.bodies[0]);
+        }
         // A graph with conditional nodes has one executable form at a time.
         let is_second = || self.execs.values().any(|exec| exec.graph == handle);
         require(program.bodies.len() == 1 || !is_second(), Code::NOT_SUPPORTED)?;
@@ -353,6 +356,25 @@ impl Capture {
         require(matches!(command.work, Work::Launch(_) | Work::Transfer(_)), Code::NOT_SUPPORTED)?;
         commands.push(command);
         Ok(())
+    }
+}
+
+/// HIP loses edges between the streams that it spreads branches over, and recurses along a chain.
+fn check_for_hip(nodes: &[Node]) {
+    const FRAME: usize = 128;
+    if (1..).zip(nodes).any(|(next, node)| next < nodes.len() && node.followers != [next]) {
+        Rule::Trap.report("the graph is not one chain");
+    }
+    let (mut attributes, mut stack) = (std::mem::MaybeUninit::uninit(), usize::MAX);
+    // SAFETY: the attributes are read and destroyed only if the first call has made them.
+    unsafe {
+        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 {
+            libc::pthread_attr_getstacksize(attributes.as_ptr(), &mut stack);
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        }
+    }
+    if nodes.len() * FRAME > stack {
+        Rule::Trap.report(format!("{} nodes overflow a stack of {stack} bytes", nodes.len()));
     }
 }
 

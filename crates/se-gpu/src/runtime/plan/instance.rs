@@ -77,7 +77,7 @@ impl Instance {
                 };
                 this.nodes.push(node?);
             }
-            this.exec = Some(context.instantiate(this.graphs[0])?);
+            this.exec = Some(context.instantiate(this.graphs[0], count)?);
         }
         Ok(this)
     }

@@ -54,7 +54,8 @@ impl Planner for GpuDevice {
 
     fn plan(&self, steps: &[Step]) -> Result<Box<dyn Plan>> {
         let has_choices = steps.iter().any(|step| !step.bodies().is_empty());
-        let outline = Outline::new(steps, has_choices.then(|| self.chooser()).transpose()?);
+        let chooser = has_choices.then(|| self.chooser()).transpose()?;
+        let outline = Outline::new(steps, chooser, self.gpu.can_branch());
         Ok(Box::new(GpuPlan(Arc::new(Shared {
             instance: Mutex::new(None),
             spare_table: Mutex::default(),

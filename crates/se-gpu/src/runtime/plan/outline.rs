@@ -17,6 +17,8 @@ pub struct Outline {
     pub readers: BTreeMap<usize, Vec<usize>>,
     /// Present if any node chooses.
     pub chooser: Option<Arc<Chooser>>,
+    /// Otherwise each step follows the one before it.
+    can_branch: bool,
     bodies: usize,
     conditions: usize,
 }
@@ -38,8 +40,8 @@ pub enum Action {
 }
 
 impl Outline {
-    pub fn new(steps: &[Step], chooser: Option<Arc<Chooser>>) -> Self {
-        let mut outline = Self { chooser, ..Self::default() };
+    pub fn new(steps: &[Step], chooser: Option<Arc<Chooser>>, can_branch: bool) -> Self {
+        let mut outline = Self { chooser, can_branch, ..Self::default() };
         outline.add_steps(0, steps);
         outline
     }
@@ -66,11 +68,16 @@ impl Outline {
         // Each step's last node, and whether it is followed.
         let mut ends: Vec<(usize, bool)> = Vec::with_capacity(steps.len());
         for (step, earlier) in steps.iter().zip(dependencies(steps)) {
+            let previous = ends.len().checked_sub(1);
             let follow = |step: usize| {
                 ends[step].1 = true;
                 ends[step].0
             };
-            let after = earlier.into_iter().map(follow).collect();
+            let after = if self.can_branch {
+                earlier.into_iter().map(follow).collect()
+            } else {
+                previous.into_iter().map(follow).collect()
+            };
             let end = match step {
                 Step::While { condition, .. } => {
                     self.add_choice(graph, after, *condition, Choice::While, step)
