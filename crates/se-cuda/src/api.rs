@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::LazyLock;
 
 use cudarc::driver::sys::{
-    CUDA_MEMCPY2D, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUfunc_cache,
+    CUDA_MEMCPY3D, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUfunc_cache,
     CUfunction_attribute, CUgraphEdgeData, CUgraphNodeParams, CUjit_option, CUlaunchAttributeID,
     CUlaunchAttributeValue, CUlaunchConfig, CUresult, CUstreamCaptureMode,
 };
@@ -61,7 +61,7 @@ se_gpu::symbols! {
             to: CUdeviceptr, to_context: CUcontext, from: CUdeviceptr, from_context: CUcontext,
             bytes: usize, stream: StreamHandle,
         );
-        fn cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: StreamHandle);
+        fn cuMemcpy3DAsync_v2(copy: *const CUDA_MEMCPY3D, stream: StreamHandle);
         fn cuMemsetD8Async(to: CUdeviceptr, value: u8, count: usize, stream: StreamHandle);
         fn cuMemsetD16Async(to: CUdeviceptr, value: u16, count: usize, stream: StreamHandle);
         fn cuMemsetD32Async(to: CUdeviceptr, value: u32, count: usize, stream: StreamHandle);

@@ -134,7 +134,8 @@ impl Context for CudaContext {
 
     unsafe fn register_host(&self, address: usize, bytes: usize, read_only: bool) -> Result<()> {
         let access = if read_only { sys::CU_MEMHOSTREGISTER_READ_ONLY } else { 0 };
-        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | access;
+        // A copy in a loop or branch of a graph takes only host memory that is mapped.
+        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP | access;
         // SAFETY: by the contract, the range is valid host memory.
         unsafe { self.api.cuMemHostRegister_v2(address as _, bytes, flags) }.check()
     }
@@ -180,26 +181,36 @@ impl Context for CudaContext {
         height: usize,
     ) -> Result<()> {
         let (to_type, from_type) = memory_types(direction);
-        let copy = sys::CUDA_MEMCPY2D {
+        // Within a device, the 2-D call is allowed to refuse a pitch that the driver did not choose.
+        let copy = sys::CUDA_MEMCPY3D {
             srcXInBytes: 0,
             srcY: 0,
+            srcZ: 0,
+            srcLOD: 0,
             srcMemoryType: from_type,
             srcHost: from.address as _,
             srcDevice: from.address as _,
             srcArray: ptr::null_mut(),
+            reserved0: ptr::null_mut(),
             srcPitch: from.pitch,
+            srcHeight: height,
             dstXInBytes: 0,
             dstY: 0,
+            dstZ: 0,
+            dstLOD: 0,
             dstMemoryType: to_type,
             dstHost: to.address as _,
             dstDevice: to.address as _,
             dstArray: ptr::null_mut(),
+            reserved1: ptr::null_mut(),
             dstPitch: to.pitch,
+            dstHeight: height,
             WidthInBytes: width,
             Height: height,
+            Depth: 1,
         };
         // SAFETY: by the contract, every row is valid until the copy has run.
-        unsafe { self.api.cuMemcpy2DAsync_v2(&copy, stream) }.check()
+        unsafe { self.api.cuMemcpy3DAsync_v2(&copy, stream) }.check()
     }
 
     unsafe fn copy_peer(

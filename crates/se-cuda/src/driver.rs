@@ -32,6 +32,11 @@ pub fn driver() -> Result<Box<dyn Driver>> {
     Ok(Box::new(CudaDriver { api, version, devices: count(devices) }))
 }
 
+/// Whether CUDA 13's compilers have dropped the device, which driver 580 still runs.
+pub(crate) fn is_before_7_5(device: &Architecture) -> bool {
+    matches!(*device, Architecture::Cuda { major, minor } if (major, minor) < (7, 5))
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CudaDriver {
     pub api: &'static Api,

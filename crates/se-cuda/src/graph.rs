@@ -11,6 +11,7 @@ use se_gpu::driver::{Context, Launch, StreamHandle, narrow};
 use se_gpu::graph::{Choice, Conditionals, ExecHandle, GraphHandle, Graphs, Node, NodeHandle};
 
 use crate::context::{CudaContext, memory_types};
+use crate::driver::is_before_7_5;
 use crate::kernel::cluster_attribute;
 
 /// Checked in, so that loops work where only the driver is installed.
@@ -154,9 +155,10 @@ impl Graphs for CudaContext {
         unsafe { self.api.cuGraphLaunch(exec, stream) }.check()
     }
 
-    /// Switch nodes came with CUDA 12.8, which is the oldest driver that is accepted.
+    /// Switch nodes came with CUDA 12.8, which is the oldest driver that is accepted. The chooser's code
+    /// is for 7.5 and later.
     fn conditionals(&self) -> Option<&dyn Conditionals> {
-        Some(self)
+        (!is_before_7_5(&self.description().architecture)).then_some(self)
     }
 }
 

@@ -9,6 +9,8 @@ use se_gpu::library::{Library, Places};
 use se_gpu::rtc::{self, Calls, Output, Program, Strings};
 use se_gpu::status::{Explain, Meaning, join_texts};
 
+use crate::driver::is_before_7_5;
+
 se_gpu::symbols! {
     struct Nvrtc declared_in cudarc::nvrtc::sys {
         fn nvrtcVersion(major: *mut c_int, minor: *mut c_int);
@@ -139,8 +141,7 @@ pub(crate) fn compile_for_device(
     driver_version: c_int,
     options: &[&str],
 ) -> Result<Vec<u8>> {
-    let is_old = driver_version < 13_000
-        || matches!(*device, Architecture::Cuda { major, minor } if (major, minor) < (7, 5));
+    let is_old = driver_version < 13_000 || is_before_7_5(device);
     let compiler = Compiler::get(if is_old { &FOR_CUDA_12 } else { &NEWEST })?;
     let mut architecture = device.to_string();
     if let Architecture::Cuda { major, minor } = device {

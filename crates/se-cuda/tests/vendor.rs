@@ -155,8 +155,6 @@ fn names_constants_and_layouts_match_the_headers() {
             $(equal(concat!($prefix, stringify!($name)), module::$name as i64);)*
         }};
     }
-    layout!(CUDA_MEMCPY2D: srcXInBytes srcY srcMemoryType srcHost srcDevice srcArray srcPitch
-        dstXInBytes dstY dstMemoryType dstHost dstDevice dstArray dstPitch WidthInBytes Height);
     layout!(CUlaunchConfig: gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ
         sharedMemBytes hStream attrs numAttrs);
     layout!(CUlaunchAttribute: id value);
@@ -165,7 +163,7 @@ fn names_constants_and_layouts_match_the_headers() {
         sharedMemBytes kernelParams extra);
     layout!(CUDA_MEMCPY_NODE_PARAMS: copyCtx copyParams);
     layout!(CUDA_MEMCPY3D: srcMemoryType srcHost srcDevice dstMemoryType dstHost dstDevice
-        WidthInBytes Height Depth);
+        srcPitch srcHeight dstPitch dstHeight WidthInBytes Height Depth);
     layout!(CUDA_MEMSET_NODE_PARAMS_v2: dst value elementSize width height ctx);
     layout!(CUDA_CHILD_GRAPH_NODE_PARAMS: graph);
     layout!(CUDA_CONDITIONAL_NODE_PARAMS: handle size phGraph_out ctx);
@@ -187,7 +185,7 @@ fn names_constants_and_layouts_match_the_headers() {
     constants!("NVRTC_ERROR_", rtc::code: OUT_OF_MEMORY INVALID_INPUT INVALID_OPTION COMPILATION
         BUILTIN_OPERATION_FAILURE);
     constants!("", sys: CU_MEMHOSTALLOC_PORTABLE CU_MEMHOSTALLOC_DEVICEMAP
-        CU_MEMHOSTREGISTER_PORTABLE CU_MEMHOSTREGISTER_READ_ONLY);
+        CU_MEMHOSTREGISTER_PORTABLE CU_MEMHOSTREGISTER_DEVICEMAP CU_MEMHOSTREGISTER_READ_ONLY);
 
     // A name that the header redefines is an old ABI.
     let table = include_str!("../src/api.rs").split("fn cu").skip(1);

@@ -70,7 +70,7 @@ fn fail_each_call_in_turn(run: impl Fn() -> Result<Vec<u32>>, expected: &[u32]) 
                             "GetErr",
                         ];
                         // An update that fails is made up for by building the graph anew.
-                        let in_update = ["Capture", "Memcpy2D", "MemsetD32"]
+                        let in_update = ["Capture", "Memcpy2D", "Memcpy3D", "MemsetD32"]
                             .iter()
                             .any(|part| name.contains(part))
                             && retries;

@@ -12,37 +12,40 @@ use crate::image::{self, Refusal};
 use crate::model::{Driver, End, Handle, Launch, Memory, Side};
 use crate::settings::settings;
 
-/// `CUDA_MEMCPY2D`.
+/// `CUDA_MEMCPY3D`.
 #[repr(C)]
-struct Copy2D {
-    from: Copy2DEnd,
-    to: Copy2DEnd,
-    width: usize,
-    rows: usize,
+pub(super) struct Copy3D {
+    pub from: Copy3DEnd,
+    pub to: Copy3DEnd,
+    /// Width, rows and depth.
+    pub extent: [usize; 3],
 }
 
 #[repr(C)]
-struct Copy2DEnd {
-    x: usize,
-    y: usize,
+pub(super) struct Copy3DEnd {
+    offsets: [usize; 4],
     memory_type: u32,
     host: usize,
     device: usize,
-    array: usize,
+    array_and_reserved: [usize; 2],
     pitch: usize,
+    height: usize,
 }
 
-impl Copy2DEnd {
-    fn end(&self, width: usize) -> Result<End> {
-        let (side, base) = match self.memory_type {
+impl Copy3DEnd {
+    pub fn end(&self) -> Result<End> {
+        require(self.offsets == [0; 4], Code::NOT_SUPPORTED)?;
+        let (side, address) = match self.memory_type {
             1 => (Side::Host, self.host),
             2 => (Side::Device, self.device),
-            4 => (Side::Any, self.device),
-            _ => return Err(Code::INVALID_VALUE),
+            _ => return Err(Code::NOT_SUPPORTED),
         };
-        require(self.x.saturating_add(width) <= self.pitch, Code::INVALID_VALUE)?;
-        let address = self.y.saturating_mul(self.pitch).saturating_add(self.x).saturating_add(base);
-        Ok(End { side, address, pitch: self.pitch })
+        // A pitch need not be given for one row.
+        Ok(if self.pitch == 0 {
+            side.at(address)
+        } else {
+            End { side, address, pitch: self.pitch }
+        })
     }
 }
 
@@ -256,9 +259,11 @@ exports! {
         let sides = (Side::Peer(d.context(to_context)?), Side::Peer(d.context(from_context)?));
         d.copy(stream, sides.0.at(to), sides.1.at(from), len)
     }
-    fn cuMemcpy2DAsync_v2(copy: Array<Copy2D>, stream: Handle) {
-        let Copy2D { from, to, width, rows } = copy.first()?;
-        d.copy_2d(stream, to.end(*width)?, from.end(*width)?, *width, *rows)
+    fn cuMemcpy3DAsync_v2(copy: Array<Copy3D>, stream: Handle) {
+        let Copy3D { from, to, extent: [width, rows, depth] } = copy.first()?;
+        require(*depth == 1, Code::NOT_SUPPORTED)?;
+        require([from, to].iter().all(|end| end.height == 0 || end.height >= *rows), Code::INVALID_VALUE)?;
+        d.copy_2d(stream, to.end()?, from.end()?, *width, *rows)
     }
     fn cuMemsetD8Async(to: usize, value: u8, count: usize, stream: Handle) {
         d.fill(stream, to, value.into(), 1, count)

@@ -2,12 +2,13 @@
 
 use std::mem::MaybeUninit;
 
+use super::cuda::Copy3D;
 use super::hip::sides;
 use super::{Array, Out};
 use crate::Vendor::{Cuda, Hip};
 use crate::error::{Code, Result, require};
 use crate::host::Geometry;
-use crate::model::{Driver, End, Handle, Launch, NodeParams, Side};
+use crate::model::{Driver, Handle, Launch, NodeParams};
 
 /// `CUgraphNodeParams` as words: the type, reserved zeros, then the union.
 const NODE_WORDS: usize = 32;
@@ -30,18 +31,7 @@ struct CudaKernel {
 struct CudaCopy {
     flags: [u32; 2],
     context: Handle,
-    from: CudaCopyEnd,
-    to: CudaCopyEnd,
-    extent: [usize; 3],
-}
-
-#[repr(C)]
-struct CudaCopyEnd {
-    offsets: [usize; 4],
-    memory_type: u32,
-    host: usize,
-    device: usize,
-    array_reserved_pitch_height: [usize; 4],
+    copy: Copy3D,
 }
 
 /// `CUDA_MEMSET_NODE_PARAMS_v2`.
@@ -64,17 +54,6 @@ struct CudaConditional {
     count: u32,
     bodies: usize,
     context: Handle,
-}
-
-impl CudaCopyEnd {
-    fn end(&self) -> Result<End> {
-        require(self.offsets == [0; 4], Code::NOT_SUPPORTED)?;
-        match self.memory_type {
-            1 => Ok(Side::Host.at(self.host)),
-            2 => Ok(Side::Device.at(self.device)),
-            _ => Err(Code::NOT_SUPPORTED),
-        }
-    }
 }
 
 /// The member of a `CUgraphNodeParams`, all of whose other bytes must be zero.
@@ -102,7 +81,8 @@ fn cuda_node(d: &Driver, params: &Array<usize>) -> Result<NodeParams> {
         }
         1 => {
             let copy = member(params)?;
-            let CudaCopy { flags, context, from, to, extent: [bytes, rest @ ..] } = copy.first()?;
+            let CudaCopy { flags, context, copy } = copy.first()?;
+            let Copy3D { from, to, extent: [bytes, rest @ ..] } = copy;
             d.context(*context)?;
             require(*flags == [0; 2], Code::INVALID_VALUE)?;
             require(*rest == [1; 2], Code::NOT_SUPPORTED)?;

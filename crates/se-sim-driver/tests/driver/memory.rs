@@ -102,9 +102,36 @@ fn a_pitched_copy_moves_only_its_rows() {
         let (x, rows) = (gpu.alloc(24), [1_u32, 2, 3, 4]);
         let from = rows.as_ptr() as usize;
         ok(match gpu.vendor {
-            // CUDA_MEMCPY2D: each end's x, y, type, host, device, array and pitch; width; height.
-            Vendor::Cuda => c!(cuMemcpy2DAsync_v2(
-                &[0, 0, 1, from, 0, 0, 8, 4, 0, 2, 0, x, 0, 12, 8, 2],
+            // CUDA_MEMCPY3D: each end's four offsets, type, host, device, array, a reserved word, pitch
+            // and height; then the extent.
+            Vendor::Cuda => c!(cuMemcpy3DAsync_v2(
+                &[
+                    0,
+                    0,
+                    0,
+                    0,
+                    1,
+                    from,
+                    0,
+                    0,
+                    0,
+                    8,
+                    2,
+                    0,
+                    0,
+                    0,
+                    0,
+                    2,
+                    0,
+                    x + 4,
+                    0,
+                    0,
+                    12,
+                    2,
+                    8,
+                    2,
+                    1
+                ],
                 gpu.stream
             )),
             Vendor::Hip => c!(hipMemcpy2DAsync(
