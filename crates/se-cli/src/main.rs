@@ -3,6 +3,7 @@
 mod devices;
 mod launch;
 mod outputs;
+mod run;
 mod signals;
 mod timing;
 
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 
-/// Runs compiled kernels on the CPU, CUDA and ROCm.
+/// Runs compiled kernels and JAX programs on the CPU, CUDA and ROCm.
 #[derive(Parser)]
 #[command(name = "se", version)]
 enum Command {
@@ -20,6 +21,8 @@ enum Command {
     Devices(devices::Devices),
     /// Launch one kernel on arrays in .npy files
     Launch(Box<launch::Launch>),
+    /// Compile and run an HLO program, as JAX exports it
+    Run(run::Run),
 }
 
 fn main() -> ExitCode {
@@ -27,6 +30,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Devices(command) => command.run(),
         Command::Launch(command) => command.run(),
+        Command::Run(command) => command.run(),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     // If standard error is closed too, the status is all that is left.

@@ -124,7 +124,7 @@ pub fn check_room(executor: &Executor, arguments: &[Argument]) -> Result<()> {
     Ok(())
 }
 
-fn ensure_free(executor: &Executor, bytes: u64, what: &str) -> Result<()> {
+pub fn ensure_free(executor: &Executor, bytes: u64, what: &str) -> Result<()> {
     let free = executor.memory_info()?.free as u64;
     ensure!(
         bytes <= free,

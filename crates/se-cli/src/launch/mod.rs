@@ -11,6 +11,7 @@ use se_platform::{Args, Dim3, Kernel, KernelSpec, LaunchDims, Stream};
 
 use self::arguments::{Argument, Arguments};
 use self::array::DeviceArray;
+pub use self::array::ensure_free;
 use self::code::Code;
 use crate::signals;
 use crate::timing::{self, Timing};

@@ -1,0 +1,228 @@
+//! Reductions. A window is only another view to reduce.
+
+use std::rc::Rc;
+
+use super::value::{Array, Value, storage};
+use super::{Site, others};
+use crate::builder::{Builder, Flat};
+use crate::fault::{Result, refuse, require};
+use crate::graph::{Graph, Op};
+use crate::hlo::Window;
+use crate::layout::Layout;
+use crate::scalar::{Prim, Type};
+
+/// The most scalar operations in a reducer.
+const MAX_REDUCER: usize = 1000;
+
+/// The most values that are combined in a row. More would lose precision, and use few threads.
+const LONGEST_RUN: usize = 4096;
+/// The same for a reduction with too few results to fill the device.
+const SHORT_RUN: usize = 64;
+
+/// How to combine values, for each part of each operand at once.
+pub struct Reducer<'g> {
+    graph: Rc<Graph>,
+    first: Vec<Flat<'g>>,
+}
+
+impl<'g> Reducer<'g> {
+    /// `prim` must have an identity.
+    pub fn monoid(builder: &'g Builder, prim: Prim, ty: Type) -> Self {
+        let inner = Builder::new(builder.target);
+        let result = inner.parameter(ty, 1).binary(prim, inner.parameter(ty, 1));
+        let first = Vec::from_iter(prim.identity(ty).map(|bits| builder.splat(ty, 1, bits)));
+        Self { graph: inner.finish(&[result]).into(), first }
+    }
+
+    /// Combines whole arrays, element by element.
+    fn apply(&self, left: &[Flat<'g>], right: &[Flat<'g>]) -> Vec<Flat<'g>> {
+        let (builder, len) = (left[0].builder, left[0].len);
+        let mut values = [left, right].concat();
+        for node in &self.graph.nodes[self.graph.parameters..] {
+            let inputs: Vec<_> = node.inputs.iter().map(|&input| values[input]).collect();
+            values.push(builder.add(node.op.clone(), &inputs, node.ty, len));
+        }
+        self.graph.results.iter().map(|&result| values[result]).collect()
+    }
+
+    fn first(&self, len: usize) -> Vec<Flat<'g>> {
+        self.first.iter().map(|first| first.repeat(len)).collect()
+    }
+
+    /// Reduces every axis after the first `kept` of a view of `parts`.
+    pub fn fold(&self, parts: &[Flat<'g>], layout: &Layout, kept: usize) -> Vec<Flat<'g>> {
+        let (builder, dims) = (parts[0].builder, layout.dims());
+        let [len, run] = [&dims[..kept], &dims[kept..]].map(|dims| dims.iter().product::<usize>());
+        if len == 0 || run == 0 {
+            return self.first(len);
+        }
+        if let Some(prim) = self.graph.monoid()
+            && self.first[0].constant() != prim.identity(parts[0].ty)
+        {
+            // Then emitters may start any number of partial results from the first value.
+            let plain = Self::monoid(builder, prim, parts[0].ty);
+            return self.apply(&self.first(len), &plain.fold(parts, layout, kept));
+        }
+        let longest = if len < builder.target.threads { SHORT_RUN } else { LONGEST_RUN };
+        if run > longest {
+            return self.fold_in_stages(parts, layout, kept, longest);
+        }
+        let mut inputs: Vec<_> = parts.iter().map(|part| part.view(layout)).collect();
+        if run == 1 {
+            return self.apply(&self.first(len), &inputs);
+        }
+        inputs.extend(&self.first);
+        let types: Vec<_> = parts.iter().map(|part| (part.ty, len)).collect();
+        builder.add_many(Op::Reduce(self.graph.clone()), &inputs, &types)
+    }
+
+    /// Cuts one axis into pieces, reduces each, and then reduces their results.
+    fn fold_in_stages(
+        &self,
+        parts: &[Flat<'g>],
+        layout: &Layout,
+        kept: usize,
+        mut room: usize,
+    ) -> Vec<Flat<'g>> {
+        let mut dim = layout.axes.len() - 1;
+        while layout.axes[dim].len <= room {
+            room /= layout.axes[dim].len;
+            dim -= 1;
+        }
+        let axis = layout.axes[dim];
+        let even = (room.div_ceil(4)..=room).rev().find(|&size| axis.len.is_multiple_of(size));
+        let size = even.unwrap_or(room);
+        let (pieces, left_over) = (axis.len / size, axis.len % size);
+
+        let mut cut = layout.clone().slice(dim, 0, size, pieces);
+        cut.axes.insert(dim + 1, axis.every(1, size));
+        let partial = self.fold(parts, &cut, dim + 1);
+        let total = self.fold(&partial, &Layout::row_major(&cut.dims()[..=dim]), kept);
+        if left_over == 0 {
+            return total;
+        }
+        let rest = layout.clone().slice(dim, pieces * size, 1, left_over);
+        self.apply(&total, &self.fold(parts, &rest, kept))
+    }
+
+    /// Running totals along one axis, by doubling. Window by window they would take quadratic time.
+    fn scan(
+        &self,
+        mut parts: Vec<Flat<'g>>,
+        dims: &[usize],
+        dim: usize,
+        back: bool,
+    ) -> Vec<Flat<'g>> {
+        let (all, mut reach) = (Layout::row_major(dims), 1);
+        while reach < dims[dim] {
+            let [early, late] =
+                [0, reach].map(|at| all.clone().slice(dim, at, 1, dims[dim] - reach));
+            let view = |layout| Vec::from_iter(parts.iter().map(|part| part.view(layout)));
+            let totals = self.apply(&view(&early), &view(&late));
+            for (part, total) in parts.iter_mut().zip(totals) {
+                *part = part.update(if back { &early } else { &late }, total, None);
+            }
+            reach *= 2;
+        }
+        self.apply(&self.first(all.len()), &parts)
+    }
+}
+
+/// The dimension and direction, if these windows give running totals along a long one.
+fn as_scan(window: &[Window], dims: &[usize]) -> Option<(usize, bool)> {
+    let mut active = (0..dims.len()).filter(|&dim| window[dim] != Window::UNIT);
+    let dim = active.next().filter(|&dim| dims[dim] > SHORT_RUN && active.next().is_none())?;
+    let (size, rest) = (dims[dim], dims[dim] as i64 - 1);
+    let is = |padding| window[dim] == Window { size, padding, ..Window::UNIT };
+    (is([rest, 0]) || is([0, rest])).then(|| (dim, is([0, rest])))
+}
+
+fn parts_of<'a, 'g: 'a>(arrays: impl IntoIterator<Item = &'a Array<'g>>) -> Vec<Flat<'g>> {
+    arrays.into_iter().flat_map(Array::flat).collect()
+}
+
+/// Arrays of the types of `models`, from their parts.
+fn regroup<'g>(models: &[&Array<'_>], dims: &[usize], parts: Vec<Flat<'g>>) -> Vec<Value<'g>> {
+    let mut parts = parts.into_iter();
+    let array = |model: &&Array<'_>| {
+        Value::Array(Array::new(model.element, dims, parts.by_ref().take(model.parts.len())))
+    };
+    models.iter().map(array).collect()
+}
+
+fn one_or_tuple(mut values: Vec<Value<'_>>) -> Value<'_> {
+    if values.len() == 1 { values.remove(0) } else { Value::Tuple(values.into()) }
+}
+
+impl<'g> Site<'_, 'g> {
+    /// `operands` are the arrays, and then the first value for each.
+    fn reducer(&self, operands: &[&Array<'g>]) -> Result<Reducer<'g>> {
+        let (arrays, first) = operands.split_at(operands.len() / 2);
+        require!(
+            !arrays.is_empty() && arrays.len() == first.len(),
+            "expected arrays and as many initial values, found {} operands",
+            operands.len()
+        );
+        let (inner, mut parameters) = (Builder::new(self.builder.target), Vec::new());
+        for (array, first) in arrays.iter().zip(first).chain(arrays.iter().zip(first)) {
+            require!(
+                array.dims() == arrays[0].dims(),
+                "the operands disagree: {array} and {}",
+                arrays[0]
+            );
+            first.expect_scalar(array.element, "the initial value")?;
+            let (ty, parts) = storage(array.element)?;
+            parameters.extend((0..parts).map(|_| inner.parameter(ty, 1)));
+        }
+        let arguments = regroup(operands, &[], parameters);
+        let callee = self.context.find(self.attributes.callee("to_apply")?)?;
+        let result = self.context.inline(&inner, callee, &Vec::from_iter(&arguments))?;
+        let results = match &result {
+            Value::Tuple(values) if arrays.len() > 1 => &values[..],
+            _ => std::slice::from_ref(&result),
+        };
+        require!(results.len() == arrays.len(), "the reducer gives {result}");
+        let results = results.iter().map(Value::array).collect::<Result<Vec<_>>>()?;
+        for (result, array) in results.iter().zip(arrays) {
+            result.expect_scalar(array.element, "the reducer's result")?;
+        }
+
+        let graph = inner.finish(&parts_of(results));
+        let is_scalar = |op: &Op| matches!(op, Op::Parameter | Op::Splat(_) | Op::Map(_));
+        if graph.nodes.len() > MAX_REDUCER || !graph.nodes.iter().all(|node| is_scalar(&node.op)) {
+            refuse!(Unsupported, "a reducer must be at most {MAX_REDUCER} operations on scalars");
+        }
+        let first = parts_of(first.iter().copied());
+        Ok(Reducer { graph: graph.into(), first })
+    }
+
+    pub(super) fn reduce(&self) -> Result<Value<'g>> {
+        let operands = self.all_arrays()?;
+        let (reducer, arrays) = (self.reducer(&operands)?, &operands[..operands.len() / 2]);
+        let all = Layout::row_major(&arrays[0].dims());
+        let mut reduced = self.attributes.sizes("dimensions")?;
+        let kept = others(&reduced, all.axes.len())?;
+        reduced.sort_unstable();
+        let layout = all.pick(&[&kept[..], &reduced].concat());
+        let parts = reducer.fold(&parts_of(arrays.iter().copied()), &layout, kept.len());
+        Ok(one_or_tuple(regroup(arrays, &all.pick(&kept).dims(), parts)))
+    }
+
+    pub(super) fn reduce_window(&self) -> Result<Value<'g>> {
+        let operands = self.all_arrays()?;
+        let (reducer, (arrays, first)) =
+            (self.reducer(&operands)?, operands.split_at(operands.len() / 2));
+        let (mut dims, rank) = (arrays[0].dims(), arrays[0].rank());
+        let window = self.attributes.window(rank)?;
+        let parts = if let Some((dim, back)) = as_scan(&window, &dims) {
+            reducer.scan(parts_of(arrays.iter().copied()), &dims, dim, back)
+        } else {
+            let windows =
+                arrays.iter().zip(first).map(|(array, first)| array.windows(first, &window));
+            let windows = windows.collect::<Result<Vec<_>>>()?;
+            dims = windows[0].dims();
+            reducer.fold(&parts_of(&windows), &Layout::row_major(&dims), rank)
+        };
+        Ok(one_or_tuple(regroup(arrays, &dims[..rank], parts)))
+    }
+}
