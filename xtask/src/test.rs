@@ -11,6 +11,7 @@ use crate::report::{Row, conclude};
 use crate::workspace::{metadata, target_directory};
 
 const GPU_BACK_ENDS: [&str; 2] = ["cuda", "rocm"];
+const LIBRARIES: [&str; 4] = ["blas", "fft", "rng", "dnn"];
 /// Setting it makes a GPU back end's suite use the simulator, also where there is a device.
 pub const SIMULATOR_SEED: &str = "SE_SIM_SEED";
 /// These link to HIP, so only the vendor tier can test them.
@@ -81,7 +82,9 @@ fn loom() -> Result<Row> {
 /// A workspace build unifies features, and so hides a back end that needs another.
 fn feature_sets() -> Result<Row> {
     let mut row = Row::new("feature sets");
-    for feature in ["", "host"].into_iter().chain(GPU_BACK_ENDS) {
+    let libraries = LIBRARIES.map(|library| format!("host,{library}"));
+    let libraries = libraries.iter().map(String::as_str);
+    for feature in ["", "host"].into_iter().chain(GPU_BACK_ENDS).chain(libraries) {
         let line = format!("cargo check -p se-platform --no-default-features --features={feature}");
         row.run_check(&mut command(&line))?;
     }
@@ -90,7 +93,7 @@ fn feature_sets() -> Result<Row> {
 
 pub fn suite(back_end: &str) -> Command {
     let mut command = command(&format!("cargo test -p se-{back_end} --test conformance"));
-    command.env_remove(SIMULATOR_SEED);
+    command.args(["--features", &LIBRARIES.join(",")]).env_remove(SIMULATOR_SEED);
     command
 }
 

@@ -46,9 +46,11 @@
 //! a certain time. Each has an executor of its own. The `large_feeds` tests move 32 GiB and need
 //! 7 GiB of memory, so they run only with `large_feeds --ignored`.
 //!
+//! The features `blas`, `fft`, `rng` and `dnn` add the tests of those math libraries.
+//!
 //! | Variable | Sets | Default |
 //! |---|---|---|
-//! | `SE_RANDOM_SEED` | The seed of the `random` tests | 1 |
+//! | `SE_RANDOM_SEED` | The seed of the `random` tests, and of the libraries' shapes | 1 |
 //! | `SE_RANDOM_STEPS` | Their steps on each thread | 1,500 |
 //! | `SE_RANDOM_THREADS` | Their threads | 4 |
 

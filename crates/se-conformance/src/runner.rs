@@ -26,7 +26,7 @@ macro_rules! cases {
             Ok(())
         })*
 
-        pub(super) const CASES: &[$crate::runner::Case] = &[$($crate::runner::Case {
+        pub(crate) const CASES: &[$crate::runner::Case] = &[$($crate::runner::Case {
             name: stringify!($name),
             needs: &[$($($crate::Ability::$ability),+)?],
             test: $name,

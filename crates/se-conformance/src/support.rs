@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use se_core::{Error, ErrorKind, Event, Result, Stream};
 
 /// The result of a test.
@@ -232,4 +233,10 @@ pub fn compile_for_host(source: &str) -> Outcome<Vec<u8>> {
     let library = folder.path().join("kernels.so");
     build_library("c++", source, &library, &["-fno-exceptions"])?;
     Ok(std::fs::read(library)?)
+}
+
+/// A count from the environment.
+pub(crate) fn setting(name: &str, default: usize) -> Outcome<usize> {
+    let Ok(text) = std::env::var(name) else { return Ok(default) };
+    text.parse().with_context(|| format!("{name} is `{text}`, which is not a count"))
 }

@@ -14,6 +14,8 @@ mod infeed;
 mod interop;
 mod kernels;
 mod large_feeds;
+#[cfg(any(feature = "blas", feature = "fft", feature = "rng"))]
+mod libraries;
 mod lifetimes;
 mod literals;
 mod memory;
@@ -74,6 +76,18 @@ pub(crate) const TOPICS: &[(&str, Pace, &[Case])] = &[
     ("recorded_feeds", Pace::Together, recorded_feeds::CASES),
     ("checked", Pace::Together, checked::CASES),
     ("tracing", Pace::Together, tracing::CASES),
+    #[cfg(feature = "blas")]
+    ("libraries::gemm", Pace::Together, libraries::gemm::CASES),
+    #[cfg(feature = "blas")]
+    ("libraries::blas", Pace::Together, libraries::blas::CASES),
+    #[cfg(feature = "fft")]
+    ("libraries::fft", Pace::Together, libraries::fft::CASES),
+    #[cfg(feature = "rng")]
+    ("libraries::rng", Pace::Together, libraries::rng::CASES),
+    #[cfg(feature = "dnn")]
+    ("libraries::dnn", Pace::Together, libraries::dnn::CASES),
+    #[cfg(any(feature = "blas", feature = "fft", feature = "rng"))]
+    ("libraries::providers", Pace::Together, libraries::providers::CASES),
     ("timers", Pace::Alone, timers::CASES),
     ("random", Pace::Unbounded, random::CASES),
 ];

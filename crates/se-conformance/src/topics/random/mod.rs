@@ -55,11 +55,6 @@ struct World {
     steps_done: AtomicUsize,
 }
 
-fn setting(name: &str, default: usize) -> Outcome<usize> {
-    let Ok(text) = std::env::var(name) else { return Ok(default) };
-    text.parse().with_context(|| format!("{name} is `{text}`, which is not a count"))
-}
-
 fn simulate(rig: &Rig, world: &World, seed: usize, threads: usize, steps: usize) -> Outcome {
     on_threads(threads, |thread| {
         let mut actor = Actor::new(rig, world, ((seed as u64) << 16) + thread as u64);
