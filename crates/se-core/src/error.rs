@@ -112,12 +112,17 @@ impl Error {
         Self(Arc::new(Inner { kind: *kind, message, source: source.clone() }))
     }
 
+    pub(crate) fn without_source(&self) -> Self {
+        Self::new(self.0.kind, &self.0.message)
+    }
+
     /// The class of this failure.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// The cause as a `T`: for one, the error that a callback or kernel returned.
+    /// The cause as a `T`: for one, the error that a callback or kernel returned. A stream keeps that
+    /// until it is dropped, and afterwards only its text.
     pub fn downcast_ref<T: StdError + Send + Sync + 'static>(&self) -> Option<&T> {
         self.0.source.as_ref()?.0.as_ref()?.chain().find_map(|cause| cause.downcast_ref())
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, SendError, Sender, channel};
 
 use parking_lot::Mutex;
 use se_core::{Binding, Buffer, ErrorKind, HostBuffer, Result, Stream, ViewMut};
@@ -45,6 +45,19 @@ fn assert_wait_was_refused(outcome: &Receiver<Result<()>>) -> Outcome {
 }
 
 cases!(
+    fn an_error_that_owns_a_buffer_of_its_stream_leaks_nothing(rig: &Rig) {
+        for dropped_first in [false, true] {
+            let stream = rig.executor.stream()?;
+            let (hold, buffer) = (Hold::on(&stream)?, stream.zeros::<u8>(64)?);
+            stream.callback(move || Err(SendError(buffer).into()))?;
+            let (end, stream) = (stream.record(), (!dropped_first).then_some(stream));
+            hold.release();
+            assert_error(end.wait(), ErrorKind::WorkFailed, &["closed channel"]);
+            drop(stream);
+            eventually(|| rig.executor.pool_stats().in_use == 0);
+        }
+    }
+
     fn an_owner_that_panics_releases_no_other_early(rig: &Rig) {
         let ([first, second], tokens) = (rig.streams()?, Tokens::default());
         let (bomb, shared) = (owning(rig, Bomb)?, owning(rig, tokens.issue())?);

@@ -179,6 +179,7 @@ impl Timeline {
     pub fn fail(&self, number: u64, error: &Error) {
         let mut state = self.state.lock();
         if state.error.is_none() {
+            let error = if self.closed.load(Relaxed) { &error.without_source() } else { error };
             state.error = Some(if self.stands_in.load(Relaxed) {
                 error.clone()
             } else {
@@ -236,9 +237,14 @@ impl Timeline {
         self.submitted.store(number, Release);
     }
 
-    /// Says that nothing more will be enqueued.
+    /// Says that nothing more will be enqueued. From here on only an error's text is kept: its source
+    /// may own a buffer, whose record would in turn keep this timeline for ever.
     pub(crate) fn close(&self) {
+        let mut state = self.state.lock();
         self.closed.store(true, Release);
+        let whole = state.error.take();
+        state.error = whole.as_ref().map(Error::without_source);
+        drop(state);
     }
 
     /// Whether the stream is gone and its work done.
