@@ -3,11 +3,12 @@
 //! Loops and branches are jumps. Each launch has its arguments laid out already, and a replay rewrites
 //! only those whose cell of the table has changed.
 
+use std::any::Any;
 use std::cell::UnsafeCell;
 use std::sync::Arc;
 
 use se_core::backend::{Fill, LaunchStep, Operand, Place, Plan, Step, Transfer};
-use se_core::host::KernelArg;
+use se_core::host::{CallList, KernelArg};
 use se_core::{Dim3, Result};
 
 use crate::copy::{self, Rectangle};
@@ -16,20 +17,9 @@ use crate::op::scalar_alignment;
 use crate::scheduler::Scheduler;
 
 enum Op {
-    /// A launch of one group, which is most of what the time of a replay depends on.
-    Call(Call),
-    Other(Box<Other>),
-}
-
-struct Call {
-    kernel: *const Kernel,
-    /// Its place among all arguments.
-    first: usize,
-    count: usize,
-}
-
-enum Other {
-    Launch(Call, Dim3),
+    /// Consecutive one-group launches of C functions, which is what a compiler's small kernels are.
+    Calls(CallList),
+    Launch(*const Kernel, Dim3, *const [KernelArg]),
     Copy(Place, Place, Transfer<'static>),
     Fill(Place, Fill),
     Jump(usize),
@@ -40,19 +30,10 @@ enum Other {
 
 /// What must be rewritten when a cell changes.
 struct Patch {
-    arg: usize,
+    arg: *mut KernelArg,
     /// Bytes past the address in the cell or, for a scalar, where in it the cell's bytes go.
     offset: usize,
     is_scalar: bool,
-}
-
-#[derive(Default)]
-struct Frames {
-    args: Vec<KernelArg>,
-    /// What scalar arguments point into, each with room to be aligned.
-    scalars: Vec<Vec<u8>>,
-    /// The cells that the arguments were last written for. They start as zeros.
-    table: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -60,7 +41,12 @@ pub struct HostPlan {
     ops: Vec<Op>,
     /// By cell.
     patches: Vec<Vec<Patch>>,
-    frames: UnsafeCell<Frames>,
+    /// What operations and patches point into. It is made with room for all, so that it never moves.
+    args: Vec<KernelArg>,
+    /// What scalar arguments point into, each with room to be aligned.
+    scalars: Vec<Vec<u8>>,
+    /// The cells that the arguments were last written for. They start as zeros.
+    table: UnsafeCell<Vec<u64>>,
 }
 
 // SAFETY: the kernels are `Sync` and outlive the plan, and its replays never overlap.
@@ -70,35 +56,40 @@ unsafe impl Sync for HostPlan {}
 
 impl Plan for HostPlan {}
 
+fn count_args(steps: &[Step]) -> usize {
+    let count = |step: &Step| match step {
+        Step::Launch(launch) => launch.args.len(),
+        _ => step.bodies().iter().map(|body| count_args(body)).sum(),
+    };
+    steps.iter().map(count).sum()
+}
+
 impl HostPlan {
     pub fn new(steps: &[Step]) -> Self {
-        let mut plan = Self::default();
+        let mut plan = Self { args: Vec::with_capacity(count_args(steps)), ..Self::default() };
         plan.add(steps);
-        plan.frames.get_mut().table = vec![0; plan.patches.len()];
+        *plan.table.get_mut() = vec![0; plan.patches.len()];
         plan
     }
 
     /// Adds an operation, and gives its position.
-    fn push(&mut self, op: Other) -> usize {
-        self.ops.push(Op::Other(Box::new(op)));
+    fn push(&mut self, op: Op) -> usize {
+        self.ops.push(op);
         self.ops.len() - 1
     }
 
     fn add(&mut self, steps: &[Step]) {
-        const LATER: Other = Other::Jump(usize::MAX);
+        const LATER: Op = Op::Jump(usize::MAX);
         for step in steps {
             match *step {
-                Step::Launch(ref launch) => match (self.call(launch), launch.dims.grid) {
-                    (call, Dim3::ONE) => self.ops.push(Op::Call(call)),
-                    (call, grid) => _ = self.push(Other::Launch(call, grid)),
-                },
-                Step::Copy { src, dst, shape } => _ = self.push(Other::Copy(src, dst, shape)),
-                Step::Fill { dst, shape } => _ = self.push(Other::Fill(dst, shape)),
+                Step::Launch(ref launch) => self.add_launch(launch),
+                Step::Copy { src, dst, shape } => _ = self.push(Op::Copy(src, dst, shape)),
+                Step::Fill { dst, shape } => _ = self.push(Op::Fill(dst, shape)),
                 Step::While { condition, ref body } => {
                     let test = self.push(LATER);
                     self.add(body);
-                    let end = self.push(Other::Jump(test)) + 1;
-                    self.ops[test] = Op::Other(Box::new(Other::JumpIfZero(condition, end)));
+                    let end = self.push(Op::Jump(test)) + 1;
+                    self.ops[test] = Op::JumpIfZero(condition, end);
                 }
                 Step::Case { index, ref branches } => {
                     let switch = self.push(LATER);
@@ -108,9 +99,9 @@ impl HostPlan {
                         (start, self.push(LATER))
                     };
                     let (starts, exits): (_, Vec<_>) = branches.iter().map(&mut add_branch).unzip();
-                    self.ops[switch] = Op::Other(Box::new(Other::Switch(index, starts)));
+                    self.ops[switch] = Op::Switch(index, starts);
                     for exit in exits {
-                        self.ops[exit] = Op::Other(Box::new(Other::Jump(self.ops.len())));
+                        self.ops[exit] = Op::Jump(self.ops.len());
                     }
                 }
                 Step::Host(_) => unreachable!("the core runs host steps itself"),
@@ -118,9 +109,28 @@ impl HostPlan {
         }
     }
 
-    fn call(&mut self, launch: &LaunchStep) -> Call {
-        let Frames { args, scalars, .. } = self.frames.get_mut();
-        let first = args.len();
+    fn add_launch(&mut self, launch: &LaunchStep) {
+        let (args, grid) = (self.lay_out(launch), launch.dims.grid);
+        let kernel = (launch.function() as &dyn Any).downcast_ref::<Kernel>();
+        let kernel = kernel.expect("the function is this device's");
+        if grid == Dim3::ONE {
+            // A jump lands only on a loop's test or just after another jump, so never inside a list.
+            if let Some(Op::Calls(calls)) = self.ops.last_mut()
+                && calls.push(&kernel.function, args)
+            {
+                return;
+            }
+            let mut calls = CallList::default();
+            if calls.push(&kernel.function, args) {
+                return self.ops.push(Op::Calls(calls));
+            }
+        }
+        self.ops.push(Op::Launch(kernel, grid, args));
+    }
+
+    fn lay_out(&mut self, launch: &LaunchStep) -> *const [KernelArg] {
+        let Self { args, scalars, .. } = self;
+        let first = args.as_mut_ptr().wrapping_add(args.len());
         for operand in &launch.args {
             let mut scalar = |value: &[u8]| {
                 let alignment = scalar_alignment(value.len(), launch.alignment);
@@ -145,16 +155,14 @@ impl HostPlan {
                     self.patches.resize_with(cell + 1, Vec::new);
                 }
                 self.patches[cell].push(Patch {
-                    arg: args.len(),
+                    arg: args.as_mut_ptr().wrapping_add(args.len()),
                     offset: offset + 8 * word,
                     is_scalar,
                 });
             }
             args.push(arg);
         }
-        // The function is this device's, and it makes no other kind.
-        let kernel = std::ptr::from_ref(launch.function()).cast();
-        Call { kernel, first, count: launch.args.len() }
+        std::ptr::slice_from_raw_parts(first, launch.args.len())
     }
 
     /// Runs the steps as command `number` of a stream, and stops at the first that fails.
@@ -168,10 +176,8 @@ impl HostPlan {
         table: &[u64],
         number: u64,
     ) -> Result<()> {
-        // SAFETY: no other replay is running.
-        let frames = unsafe { &mut *self.frames.get() };
-        frames.update(table, &self.patches);
-        let args = |call: &Call| &frames.args[call.first..][..call.count];
+        // SAFETY: the caller's promise.
+        unsafe { self.update(table) };
         let start = |place: &Place| place.resolve(table).start;
         let mut next = 0;
         while let Some(op) = self.ops.get(next) {
@@ -179,68 +185,59 @@ impl HostPlan {
             // SAFETY: the core keeps the kernels and memory valid and free of conflicts, and has checked
             // that conditions and indices are aligned.
             unsafe {
-                match op {
-                    Op::Call(call) => (*call.kernel).function.call_once(args(call))?,
-                    Op::Other(op) => match **op {
-                        Other::Launch(ref call, ref grid) => {
-                            (*call.kernel).launch(
-                                scheduler,
-                                grid,
-                                args(call),
-                                number + next as u64,
-                            )?;
+                match *op {
+                    Op::Calls(ref calls) => calls.run()?,
+                    Op::Launch(kernel, ref grid, args) => {
+                        (*kernel).launch(scheduler, grid, &*args, number + next as u64)?;
+                    }
+                    Op::Copy(ref src, ref dst, ref shape) if shape.rows == 1 => {
+                        copy::copy(scheduler, start(src), start(dst), shape.width);
+                    }
+                    Op::Copy(ref src, ref dst, shape) => {
+                        let transfer = Transfer { src: start(src), dst: start(dst), ..shape };
+                        Rectangle::from(&transfer).copy(scheduler);
+                    }
+                    Op::Fill(ref dst, shape) => {
+                        copy::fill(scheduler, &Fill { dst: start(dst), ..shape })
+                    }
+                    Op::Jump(to) => next = to,
+                    Op::JumpIfZero(ref condition, to) => {
+                        if *condition.resolve(table).as_ptr::<u8>() == 0 {
+                            next = to;
                         }
-                        Other::Copy(ref src, ref dst, ref shape) if shape.rows == 1 => {
-                            copy::copy(scheduler, start(src), start(dst), shape.width);
-                        }
-                        Other::Copy(ref src, ref dst, shape) => {
-                            Rectangle::from(&Transfer {
-                                src: start(src),
-                                dst: start(dst),
-                                ..shape
-                            })
-                            .copy(scheduler);
-                        }
-                        Other::Fill(ref dst, shape) => {
-                            copy::fill(scheduler, &Fill { dst: start(dst), ..shape })
-                        }
-                        Other::Jump(to) => next = to,
-                        Other::JumpIfZero(ref condition, to) => {
-                            if *condition.resolve(table).as_ptr::<u8>() == 0 {
-                                next = to;
-                            }
-                        }
-                        Other::Switch(ref index, ref targets) => {
-                            let index = *index.resolve(table).as_ptr::<u32>() as usize;
-                            next = targets[index.min(targets.len() - 1)];
-                        }
-                    },
+                    }
+                    Op::Switch(ref index, ref targets) => {
+                        let index = *index.resolve(table).as_ptr::<u32>() as usize;
+                        next = targets[index.min(targets.len() - 1)];
+                    }
                 }
             }
         }
         Ok(())
     }
-}
 
-impl Frames {
-    fn update(&mut self, table: &[u64], patches: &[Vec<Patch>]) {
-        for ((old, &new), patches) in self.table.iter_mut().zip(table).zip(patches) {
-            if std::mem::replace(old, new) == new {
-                continue;
-            }
-            for &Patch { arg, offset, is_scalar } in patches {
-                let arg = &mut self.args[arg];
-                if is_scalar {
-                    let word = new.to_ne_bytes();
-                    // SAFETY: the argument points at as many bytes of `scalars`, and `offset` is below that.
-                    unsafe {
-                        arg.data
-                            .cast::<u8>()
-                            .add(offset)
-                            .copy_from(word.as_ptr(), word.len().min(arg.bytes - offset))
-                    };
-                } else {
-                    arg.data = std::ptr::with_exposed_provenance_mut(new as usize + offset);
+    /// Rewrites the arguments whose cells differ in `table`.
+    ///
+    /// # Safety
+    ///
+    /// No other replay is running.
+    unsafe fn update(&self, table: &[u64]) {
+        // SAFETY: the caller's promise. A patch points at one of `args`. A scalar one points at its bytes
+        // in `scalars`, and `offset` is within those.
+        unsafe {
+            let cells = (*self.table.get()).iter_mut().zip(table);
+            for ((old, &new), patches) in cells.zip(&self.patches) {
+                if std::mem::replace(old, new) == new {
+                    continue;
+                }
+                for &Patch { arg, offset, is_scalar } in patches {
+                    if is_scalar {
+                        let (word, KernelArg { data, bytes }) = (new.to_ne_bytes(), *arg);
+                        let to = data.cast::<u8>().add(offset);
+                        to.copy_from(word.as_ptr(), word.len().min(bytes - offset));
+                    } else {
+                        (*arg).data = std::ptr::with_exposed_provenance_mut(new as usize + offset);
+                    }
                 }
             }
         }

@@ -1,11 +1,13 @@
 //! The floating-point control register.
 //!
-//! Rust code may run only in the default mode. So flushing is switched on, the kernel called and the
-//! mode restored in one assembly block, where the compiler can put nothing in between.
+//! Rust code may run only in the default mode. So flushing is switched on, the kernels called and
+//! the mode restored in one assembly block, where the compiler can put nothing in between.
 
 use std::arch::asm;
+use std::mem::offset_of;
+use std::ops::Range;
 
-use super::{CallFrame, KernelFn, KernelStatus};
+use super::call_list::Call;
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 compile_error!("StreamExecutor supports x86-64 and aarch64");
@@ -31,18 +33,18 @@ pub fn float_mode_is_default() -> bool {
     fpcr == 0
 }
 
-/// Calls `kernel` with denormal inputs and results flushed to zero.
+/// Makes calls with denormal inputs and results flushed to zero. Gives the first that fails, or the end.
 ///
 /// # Safety
 ///
-/// `kernel(frame)` is sound to call, and runs no Rust code.
+/// There is at least one call. Each is sound to make, and runs no Rust code.
 #[cfg(target_arch = "x86_64")]
 #[inline]
-pub(super) unsafe fn call_flushing(kernel: KernelFn, frame: *const CallFrame) -> KernelStatus {
-    let status;
+pub(super) unsafe fn call_flushing(calls: Range<*const Call>) -> *const Call {
+    let stopped;
     // SAFETY: the stack is aligned on entry and stays so, what a call clobbers is declared, and the
     // mode is restored. The frame goes in the first argument register of both System V and Windows,
-    // and the lowest 32 bytes are Windows' shadow space.
+    // and the lowest 32 bytes are Windows' shadow space. A callee preserves r12 and r13.
     unsafe {
         asm!(
             "sub rsp, 48",
@@ -51,41 +53,60 @@ pub(super) unsafe fn call_flushing(kernel: KernelFn, frame: *const CallFrame) ->
             "or edx, 0x8040", // flush to zero, and denormals are zero
             "mov [rsp + 36], edx",
             "ldmxcsr [rsp + 36]",
-            "call rax",
+            "2:",
+            "mov rdi, r12",
+            "mov rcx, r12",
+            "call qword ptr [r12 + {entry}]",
+            "test rax, rax",
+            "jnz 3f",
+            "add r12, {size}",
+            "cmp r12, r13",
+            "jne 2b",
+            "3:",
             "ldmxcsr [rsp + 32]",
             "add rsp, 48",
-            inout("rax") kernel => status,
-            inout("rdi") frame => _,
-            inout("rcx") frame => _,
+            entry = const offset_of!(Call, entry),
+            size = const size_of::<Call>(),
+            inout("r12") calls.start => stopped,
+            in("r13") calls.end,
             clobber_abi("C"),
         );
     }
-    status
+    stopped
 }
 
-/// Calls `kernel` with denormal inputs and results flushed to zero.
+/// Makes calls with denormal inputs and results flushed to zero. Gives the first that fails, or the end.
 ///
 /// # Safety
 ///
-/// `kernel(frame)` is sound to call, and runs no Rust code.
+/// There is at least one call. Each is sound to make, and runs no Rust code.
 #[cfg(target_arch = "aarch64")]
 #[inline]
-pub(super) unsafe fn call_flushing(kernel: KernelFn, frame: *const CallFrame) -> KernelStatus {
-    let status;
-    // SAFETY: what a call clobbers is declared, and the mode is restored from x20, which the callee
-    // preserves.
+pub(super) unsafe fn call_flushing(calls: Range<*const Call>) -> *const Call {
+    let stopped;
+    // SAFETY: what a call clobbers is declared, and the mode is restored. A callee preserves x20 to x22.
     unsafe {
         asm!(
             "mrs x20, fpcr",
             "orr x2, x20, #0x1000000", // FZ
             "msr fpcr, x2",
+            "2:",
+            "mov x0, x21",
+            "ldr x1, [x21, #{entry}]",
             "blr x1",
+            "cbnz x0, 3f",
+            "add x21, x21, #{size}",
+            "cmp x21, x22",
+            "b.ne 2b",
+            "3:",
             "msr fpcr, x20",
-            inout("x0") frame => status,
-            inout("x1") kernel => _,
+            entry = const offset_of!(Call, entry),
+            size = const size_of::<Call>(),
             out("x20") _,
+            inout("x21") calls.start => stopped,
+            in("x22") calls.end,
             clobber_abi("C"),
         );
     }
-    status
+    stopped
 }

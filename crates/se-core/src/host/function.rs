@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::float_mode::call_flushing;
+use super::call_list::{Call, FIRST_GROUP};
 use super::{CallFrame, KernelArg, KernelFn};
 use crate::backend::{KernelOptions, Owner};
 use crate::callback::{as_user_work, guarded, work_failed};
@@ -163,22 +163,25 @@ impl HostFunction {
     /// As for [`call`](Self::call).
     #[inline]
     pub unsafe fn call_once(&self, args: &[KernelArg]) -> Result<()> {
-        const FIRST: Dim3 = Dim3::new(0, 0, 0);
-        let Body::Foreign { entry, .. } = self.body else {
+        let Some(entry) = self.entry() else {
             // SAFETY: the caller's promise.
             return unsafe { self.call_groups(&Dim3::ONE, 0..1, args) };
         };
-        let frame = CallFrame {
-            groups: &Dim3::ONE,
-            id: &FIRST,
-            arg_count: args.len(),
-            args: args.as_ptr(),
-        };
+        let call = [Call::once(entry, args)];
         // SAFETY: the caller's promise. A C function cannot unwind.
-        let status = as_user_work(|| unsafe {
-            if self.flush_denormals { call_flushing(entry, &frame) } else { entry(&frame) }
-        });
-        if status.is_null() { Ok(()) } else { Err(self.failure(FIRST, returned_error())) }
+        let failed = as_user_work(|| unsafe { Call::make(&call, self.flush_denormals) });
+        failed.map_or(Ok(()), |_| Err(self.failed_once()))
+    }
+
+    /// `None` for a Rust closure.
+    #[inline]
+    pub(super) fn entry(&self) -> Option<KernelFn> {
+        if let Body::Foreign { entry, .. } = self.body { Some(entry) } else { None }
+    }
+
+    #[cold]
+    pub(super) fn failed_once(&self) -> Error {
+        self.failure(FIRST_GROUP, returned_error())
     }
 
     #[cold]
@@ -226,7 +229,8 @@ impl HostFunction {
             match self.body {
                 Body::Rust(ref closure) => return closure.run(&groups, args),
                 Body::Foreign { entry, .. } if self.flush_denormals => {
-                    groups.try_for_each(|_, _| check(call_flushing(entry, &frame)))
+                    let call = [Call { frame, entry }];
+                    groups.try_for_each(|_, _| Call::make(&call, true).map_or(Ok(()), |_| Err(())))
                 }
                 Body::Foreign { entry, .. } => groups.try_for_each(|_, _| check(entry(&frame))),
             }

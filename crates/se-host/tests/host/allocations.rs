@@ -1,7 +1,7 @@
 //! Heap allocations on the warm paths.
 
 use se_conformance::support::{CountingAllocator, Outcome};
-use se_core::{Chunks, HostKernel, In};
+use se_core::{Binding, Chunks, HostKernel, In};
 
 use crate::open_blocked;
 
@@ -27,5 +27,46 @@ fn a_warm_launch_makes_no_heap_allocation() -> Outcome {
     assert!(count_allocations()? > 0, "a cold queue grows");
     assert_eq!(count_allocations()?, 0);
     assert_eq!(stream.download(&y)?, [80_000]);
+    Ok(())
+}
+
+#[test]
+fn a_warm_submission_makes_no_heap_allocation_whatever_it_binds() -> Outcome {
+    let (executor, _blocker) = open_blocked()?;
+    let (stream, recorder) = (executor.stream()?, executor.recorder());
+    type Add = HostKernel<(u32, In<u32>, Chunks<u32>, Chunks<u8>)>;
+    let add = Add::new(&executor, "add", |_, (a, x, mut y, mut more)| {
+        y[0] += a * x[0];
+        more[0] -= 1;
+    })?;
+    let (a, mut y) = (recorder.scalar("a")?, recorder.slot::<u32>("y", 1)?);
+    let xs = (0..100).map(|number| recorder.slot::<u32>(&format!("x{number}"), 1));
+    let (mut copy, mut more) = (recorder.zeros(1)?, recorder.zeros(1)?);
+    for x in xs {
+        recorder.copy(&x?, &mut copy)?;
+    }
+    recorder.fill(&mut more, 2)?;
+    recorder.repeat_while(&mut more, |more| {
+        recorder.run(&add, 1, (&a, &copy, y.chunks_mut(1), more.chunks_mut(1)))
+    })?;
+    let mut commands = recorder.finish()?;
+    commands.bind("x0", stream.zeros::<u32>(1)?)?;
+
+    let (x, mut ys) = (stream.upload(&[1u32])?, [stream.zeros::<u32>(1)?, stream.zeros(1)?]);
+    let mut count_allocations = || {
+        let before = ALLOCATOR.allocations();
+        for round in 0..5_000 {
+            let mut bindings: [_; 101] = std::array::from_fn(|slot| Binding::read(slot + 1, &x));
+            bindings[0] = Binding::write("y", &mut ys[round % 2]);
+            bindings[1] = Binding::scalar("a", 1 + round as u32 % 2);
+            stream.submit(&commands, bindings)?;
+        }
+        stream.synchronize().map(|()| ALLOCATOR.allocations() - before)
+    };
+    assert!(count_allocations()? > 0, "a cold queue grows");
+    // Its peak depends on where in a segment of the queue a run starts.
+    (0..2).try_for_each(|_| count_allocations().map(drop))?;
+    assert_eq!(count_allocations()?, 0);
+    assert_eq!([stream.download(&ys[0])?, stream.download(&ys[1])?], [[20_000], [40_000]]);
     Ok(())
 }

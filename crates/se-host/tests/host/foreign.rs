@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use se_conformance::support::*;
 use se_core::host::float_mode_is_default;
 use se_core::{
-    ErrorKind, Executor, HostKernel, In, InOut, KernelSpec, ModuleSpec, Out, Result, Signature,
-    TypedKernel,
+    Binding, ErrorKind, Executor, HostKernel, In, InOut, KernelSpec, ModuleSpec, Out, Result,
+    Signature, TypedKernel,
 };
 use tempfile::TempDir;
 
@@ -64,6 +64,34 @@ fn denormals_are_flushed_on_every_thread_for_that_kernel_and_no_other_code() -> 
         stream.run(&check, GROUPS, ())?;
         assert_eq!(stream.download(&y.cast::<u32>()?)?, [bits; GROUPS]);
         assert!(float_mode_is_default());
+    }
+    Ok(())
+}
+
+#[test]
+fn each_recorded_kernel_has_its_own_mode_and_a_failure_stops_the_rest() -> Outcome {
+    let (executor, halve, fail) = (open(1)?, spec("halve")?.alignment(4), spec("fail")?);
+    let halve = |flush| load::<(InOut<f32>,)>(&executor, &halve.clone().flush_denormals(flush));
+    for flush in [false, true] {
+        let (recorder, stream) = (executor.recorder(), executor.stream()?);
+        let (mut y, modes) = (recorder.slot("y", 6)?, [true, true, false, false, true, flush]);
+        // SAFETY: each launch has an element or touches none.
+        unsafe {
+            for (at, mode) in modes.into_iter().enumerate() {
+                if at == 5 {
+                    let fail = load::<()>(&executor, &fail.clone().flush_denormals(flush))?;
+                    recorder.launch(&fail, 1, ())?;
+                }
+                recorder.launch(&halve(mode)?, 1, (y.slice_mut(at..)?,))?;
+            }
+        }
+        let mut y = stream.upload(&[f32::MIN_POSITIVE; 6])?;
+        stream.submit(&recorder.finish()?, [Binding::write("y", &mut y)])?;
+        assert_error(stream.synchronize(), ErrorKind::WorkFailed, &["kernel `fail`"]);
+        assert!(float_mode_is_default());
+        // SAFETY: nothing uses the buffer any more. It is poisoned, so it cannot be downloaded.
+        let bits = unsafe { y.address().as_ptr::<[u32; 6]>().read() };
+        assert_eq!(bits, [0, 0, 1 << 22, 1 << 22, 0, 1 << 23]);
     }
     Ok(())
 }

@@ -22,6 +22,8 @@ __asm__(".globl \"describe-frame\"\n.set \"describe-frame\", describe");
 
 const void *fail_in_group_3(const struct frame *f) { return f->id->x == 3 ? f : NULL; }
 
+const void *fail(const struct frame *f) { return f; }
+
 /* (y): each group halves its element, slowly enough for a grid to be spread over threads. */
 const void *halve(const struct frame *f) {
   for (volatile int spin = 0; spin < 20000; ++spin) {}
