@@ -30,7 +30,7 @@ fi
 if [[ $(git ls-files '*.py') ]]; then
     linters=$(realpath -m "${CARGO_TARGET_DIR:-target}/python-linters")
     python3 -m venv "$linters"
-    "$linters/bin/pip" install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0 numpy
+    "$linters/bin/pip" install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0 numpy jax==0.10.2
     PATH=$linters/bin:$PATH cargo xtask lint
 else
     cargo xtask lint

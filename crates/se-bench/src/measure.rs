@@ -23,6 +23,11 @@ pub trait Subject {
         self.run(count)?;
         Ok(start.elapsed())
     }
+
+    /// Times are given for one of this many equal parts of an operation, such as a replay's kernels.
+    fn parts(&self) -> usize {
+        1
+    }
 }
 
 /// Why a subject cannot be timed here. Any other error in setting one up fails the run.
@@ -159,7 +164,8 @@ pub fn compare(case: &Case, effort: Effort) -> Result<Comparison> {
             let runner = &mut runners[index];
             settle()?;
             let elapsed = runner.time()?;
-            runner.rounds.push(elapsed.as_nanos() as f64 / runner.count as f64);
+            let parts = runner.count * runner.subject.parts();
+            runner.rounds.push(elapsed.as_nanos() as f64 / parts as f64);
         }
     }
     for Runner { name, mut subject, total, rounds, .. } in runners {

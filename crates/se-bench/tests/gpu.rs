@@ -25,6 +25,14 @@ fn on_the_simulator_every_subject_is_checked_and_no_time_is_given() {
 }
 
 #[test]
+fn on_the_simulator_replays_are_checked_beside_a_raw_graph_and_raw_launches() {
+    let report = report("gpu-replay/kernels-10,gpu-replay/launches/rebind", &[]);
+    for peer in ["raw-graph", "raw-driver"] {
+        assert!(report.contains(&format!("right results from se, {peer}")), "{report}");
+    }
+}
+
+#[test]
 fn a_failing_peer_fails_the_run() {
     let output = bench("gpu-upload/4k", &[("SE_SIM_FAIL", "cuMemcpyHtoD:2")]);
     assert!(!output.status.success());

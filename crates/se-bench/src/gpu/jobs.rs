@@ -34,31 +34,40 @@ impl Launches {
     }
 }
 
-struct Launcher<R: Runtime> {
+pub(super) struct Launcher<R: Runtime> {
     launches: Launches,
-    kernel: R::Kernel,
-    inputs: Vec<R::Buffer>,
-    out: R::Buffer,
-    runtime: R,
+    pub kernel: R::Kernel,
+    pub inputs: Vec<R::Buffer>,
+    pub out: R::Buffer,
+    pub runtime: R,
+}
+
+impl<R: Runtime> Launcher<R> {
+    pub fn new(launches: Launches, runtime: R) -> Result<Self> {
+        let inputs = (1..launches.buffers as u32).map(|word| buffer_of(&runtime, &[word]));
+        let (inputs, out) = (inputs.collect::<Result<_>>()?, buffer_of(&runtime, &[0])?);
+        Ok(Self { launches, kernel: runtime.load(launches)?, inputs, out, runtime })
+    }
+
+    pub fn enqueue(&mut self, count: usize) -> Result<()> {
+        let Self { launches, kernel, inputs, out, runtime } = self;
+        // SAFETY: the kernel and the buffers were made from one description.
+        (0..count).try_for_each(|_| unsafe { runtime.launch(kernel, launches.blocks, inputs, out) })
+    }
 }
 
 impl Job for Launches {
     fn subject(self, runtime: impl Runtime) -> Result<Box<dyn Subject>> {
-        let inputs = (1..self.buffers as u32).map(|word| buffer_of(&runtime, &[word]));
-        let (inputs, out) = (inputs.collect::<Result<_>>()?, buffer_of(&runtime, &[0])?);
-        boxed(Launcher { launches: self, kernel: runtime.load(self)?, inputs, out, runtime })
+        boxed(Launcher::new(self, runtime)?)
     }
 }
 
 impl<R: Runtime> Subject for Launcher<R> {
     fn run(&mut self, count: usize) -> Result<()> {
-        let Self { launches: Launches { blocks, batch, .. }, kernel, inputs, out, runtime } = self;
-        for done in (0..count).step_by(*batch) {
-            for _ in 0..(count - done).min(*batch) {
-                // SAFETY: the kernel and the buffers were made from one description.
-                unsafe { runtime.launch(kernel, *blocks, inputs, out) }?;
-            }
-            runtime.wait()?;
+        let batch = self.launches.batch;
+        for done in (0..count).step_by(batch) {
+            self.enqueue((count - done).min(batch))?;
+            self.runtime.wait()?;
         }
         Ok(())
     }

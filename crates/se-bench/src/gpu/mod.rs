@@ -7,6 +7,7 @@ pub mod calls;
 pub mod jobs;
 mod ours;
 mod raw;
+pub mod replay;
 mod safe;
 
 use anyhow::{Context, Result};
@@ -87,26 +88,37 @@ pub fn against_tracked(job: impl Job) -> Vec<Entrant> {
 }
 
 fn enter(job: impl Job, contenders: &[Contender]) -> Vec<Entrant> {
+    let contenders: Vec<_> = contenders.iter().map(|&it| (it.name(), it)).collect();
+    enter_with(&contenders, |contender| contender.subject(job))
+}
+
+/// Sets up a subject for each of `contenders`, if there is a real device to time it on.
+fn enter_with<C: Copy>(
+    contenders: &[(&'static str, C)],
+    subject: impl Fn(C) -> Result<Box<dyn Subject>>,
+) -> Vec<Entrant> {
+    let subjects = contenders.iter().map(|&(name, contender)| (name, subject(contender)));
     let reason = match platform().and_then(|platform| Ok(platform.device_count()?)) {
         Err(_) => Ok("there is no CUDA device (`se devices` says why)".into()),
-        Ok(_) if Simulator::loaded().is_some() => rehearse(job, contenders),
-        Ok(_) => return contenders.iter().map(|it| (it.name(), it.subject(job))).collect(),
+        Ok(_) if Simulator::loaded().is_some() => rehearse(subjects),
+        Ok(_) => return subjects.collect(),
     };
     vec![(OURS, reason.and_then(|reason| Err(Absent(reason).into())))]
 }
 
 /// Runs and checks each subject with no clock, and says so.
-fn rehearse(job: impl Job, contenders: &[Contender]) -> Result<String> {
-    for contender in contenders {
+fn rehearse(entrants: impl Iterator<Item = Entrant>) -> Result<String> {
+    let mut names = Vec::new();
+    for (name, subject) in entrants {
         let run = || {
-            let mut subject = contender.subject(job)?;
+            let mut subject = subject?;
             subject.run(1)?;
             subject.run(2)?;
             subject.check(3)
         };
-        run().context(contender.name())?;
+        run().context(name)?;
+        names.push(name);
     }
-    let names: Vec<_> = contenders.iter().map(|contender| contender.name()).collect();
     Ok(format!("simulated, with right results from {}", names.join(", ")))
 }
 

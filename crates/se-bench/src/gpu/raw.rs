@@ -36,7 +36,7 @@ impl Raw {
         Ok(Self(Rc::new(super::safe::open(false)?)))
     }
 
-    fn stream(&self) -> sys::CUstream {
+    pub fn stream(&self) -> sys::CUstream {
         self.0.cu_stream()
     }
 }

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::measure::{Absent, Subject, boxed};
 
-/// What the scripts import. Each name is also that of its package.
-const PACKAGES: &[&str] = &["numpy"];
+/// What the scripts import, as pip takes it. JAX is pinned, because its rows name XLA's passes.
+const PACKAGES: &[&str] = &["numpy", "jax==0.10.2"];
 
 /// Where [`install`] makes its virtual environment: beside this program.
 fn environment() -> Result<PathBuf> {
@@ -25,7 +25,8 @@ fn python() -> Result<Command> {
 /// Installs the packages in a virtual environment, unless Python has them all.
 pub fn install() -> Result<()> {
     let names = PACKAGES.join(", ");
-    let probe = python()?.args(["-c", &format!("import {names}")]).output();
+    let satisfied = ["-m", "pip", "install", "--dry-run", "--no-index"];
+    let probe = python()?.args(satisfied).args(PACKAGES).output();
     if probe.is_ok_and(|output| output.status.success()) {
         println!("Python already has {names}");
         return Ok(());
@@ -52,10 +53,14 @@ pub fn peer(script: &str, arguments: &[&str]) -> Result<Box<dyn Subject>> {
     };
     let commands = child.stdin.take().context("the child has no input")?;
     let replies = BufReader::new(child.stdout.take().context("the child has no output")?);
-    let mut peer = Peer { child, commands, replies };
-    match peer.reply()?.strip_prefix("absent ") {
+    let mut peer = Peer { child, commands, replies, parts: 1 };
+    let reply = peer.reply()?;
+    match reply.strip_prefix("absent ") {
         Some(module) => Err(Absent(format!("Python has no module `{module}`")).into()),
-        None => boxed(peer),
+        None => {
+            peer.parts = reply.parse()?;
+            boxed(peer)
+        }
     }
 }
 
@@ -63,6 +68,7 @@ struct Peer {
     child: Child,
     commands: ChildStdin,
     replies: BufReader<ChildStdout>,
+    parts: usize,
 }
 
 impl Peer {
@@ -89,6 +95,10 @@ impl Subject for Peer {
 
     fn time(&mut self, count: usize) -> Result<Duration> {
         self.call("run", count)
+    }
+
+    fn parts(&self) -> usize {
+        self.parts
     }
 }
 

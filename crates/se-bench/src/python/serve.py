@@ -1,7 +1,8 @@
 """Runs one peer for the benchmarks, a command to a line.
 
 The first argument is the source of a script that defines a class `Peer`, with the methods
-`run(count)` and `check(total)`. The other arguments go to its constructor.
+`run(count)` and `check(total)`. The other arguments go to its constructor. Times are
+divided by its attribute `parts`, if it has one.
 """
 
 import sys
@@ -20,7 +21,7 @@ def main() -> None:
         print("absent", error.name, file=replies, flush=True)
         return
     peer = script["Peer"](*arguments)
-    print("ready", file=replies, flush=True)
+    print(getattr(peer, "parts", 1), file=replies, flush=True)
     for line in sys.stdin:
         method, number = line.split()
         call, count = getattr(peer, method), int(number)

@@ -1,6 +1,7 @@
 //! The rows on an NVIDIA GPU.
 
 use crate::gpu::jobs::{Allocations, Launches, Uploads};
+use crate::gpu::replay::Replays;
 use crate::gpu::{against_tracked, entrants};
 use crate::measure::Case;
 
@@ -17,6 +18,7 @@ pub fn cases() -> Vec<Case> {
     let rows = [
         launches("gpu-enqueue", Launches::CHAIN),
         launches("gpu-round-trip", Launches { batch: 1, ..Launches::CHAIN }),
+        replays(),
         super::row("gpu-alloc", 4.0, entrants, Allocations(&[MIB]), &allocations),
         super::row("gpu-upload", 1.5, entrants, Uploads(256 * MIB), &uploads),
     ];
@@ -34,5 +36,19 @@ fn launches(name: &str, headline: Launches) -> Vec<Case> {
     ];
     let mut cases = super::row(name, 0.95, entrants, headline, &variants);
     cases.splice(1..1, super::row(&format!("{name}/tracked"), 2.0, against_tracked, headline, &[]));
+    cases
+}
+
+/// This row has a second target too, against launches with no graph.
+fn replays() -> Vec<Case> {
+    let chain = Replays { kernels: 500, buffers: 3, rebind: false };
+    let variants = [
+        ("kernels-10", Replays { kernels: 10, ..chain }),
+        ("kernels-5000", Replays { kernels: 5000, ..chain }),
+        ("args-12", Replays { buffers: 12, ..chain }),
+    ];
+    let mut cases = super::row("gpu-replay", 0.95, Replays::against_graph, chain, &variants);
+    let rebind = [("rebind", Replays { rebind: true, ..chain })];
+    cases.extend(super::row("gpu-replay/launches", 2.0, Replays::against_launches, chain, &rebind));
     cases
 }

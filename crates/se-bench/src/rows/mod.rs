@@ -9,6 +9,7 @@ mod grid;
 mod infeed;
 mod operations;
 mod relayout;
+mod replay;
 mod round_trip;
 mod saxpy;
 
@@ -23,6 +24,7 @@ const ALL: &[fn() -> Vec<Case>] = &[
     saxpy::in_memory,
     alloc::cases,
     copy::cases,
+    replay::cases,
     relayout::cases,
     infeed::cases,
     operations::cases,
