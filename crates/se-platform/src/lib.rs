@@ -32,6 +32,9 @@ mod readme {}
 #[doc = include_str!("../../../docs/guide.md")]
 mod guide {}
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/command-buffers.md")]
+mod command_buffers {}
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/back-ends.md")]
 mod back_ends {}
 #[cfg(all(doctest, feature = "dlpack"))]
