@@ -32,6 +32,7 @@ if [[ $(git ls-files '*.py') ]]; then
     python3 -m venv "$linters"
     "$linters/bin/pip" install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0 numpy jax==0.10.2
     PATH=$linters/bin:$PATH cargo xtask lint
+    PATH=$linters/bin:$PATH cargo xtask consumer numpy
 else
     cargo xtask lint
 fi

@@ -69,8 +69,8 @@ impl fmt::Debug for Registration {
 
 /// Adds a `static` [`Registration`] to the registry.
 ///
-/// The linker drops a crate that nothing names, so a program that uses an outside back end must
-/// mention it somewhere, if only as `use the_back_end as _;`.
+/// The linker drops what nothing refers to. So call this in the module that has the `static`, and have
+/// programs refer to that at least once, if only through [`std::hint::black_box`].
 #[macro_export]
 macro_rules! register_backend {
     ($registration:path) => {

@@ -36,3 +36,17 @@ pub use queue::launch_on_pool;
 /// The entry of the `host` platform in the registry.
 pub static REGISTRATION: Registration = Registration::new(PlatformId::HOST, 0, &device::Host);
 se_core::register_backend!(REGISTRATION);
+
+// They are in this module so that the linker, which keeps it, keeps them.
+macro_rules! providers {
+    ($($feature:literal $library:ident)*) => {$(
+        #[cfg(feature = $feature)]
+        se_core::register_provider!(se_core::library::Provider::$library(
+            PlatformId::HOST,
+            "native",
+            library::$library::open,
+        ));
+    )*};
+}
+
+providers!("blas" blas "fft" fft "rng" rng "dnn" dnn);

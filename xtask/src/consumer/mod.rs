@@ -15,20 +15,14 @@ use crate::process::{read, run};
 use crate::report::{Row, conclude};
 
 /// Parts of the names of GPU, compiler and math crates.
-const HEAVY: [&str; 13] = [
-    "gpu",
-    "cuda",
-    "rocm",
-    "hip",
-    "compiler",
-    "cranelift",
-    "gemm",
-    "blas",
-    "faer",
-    "fft",
-    "pulp",
-    "ndarray",
-    "dlpark",
+const HEAVY: &str = "gpu cuda rocm hip compiler cranelift gemm blas faer fft simd pulp ndarray";
+/// The probe's features, the platforms that it must then find, and whether to try LTO too.
+const LINKED: [(&str, &str, bool); 5] = [
+    ("default", "host", true),
+    ("cuda", "cuda", true),
+    ("rocm", "rocm", true),
+    ("default,example", "host example", true),
+    ("default,cuda,rocm,math", "cuda rocm host", false),
 ];
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -60,19 +54,13 @@ pub fn check(cases: &[Case]) -> Result<()> {
     for source in [&git].into_iter().chain(&packages) {
         let row = |name: &str| Row::new(&format!("{name}, from {}", source.name));
         if wanted(Case::Link) {
-            // How the crates arrived makes no difference to LTO, and its builds are long.
-            let profiles =
-                if source.name == "git" { &["debug", "release"][..] } else { &["debug"] };
-            for (features, platforms) in [
-                ("default", "host"),
-                ("cuda", "cuda"),
-                ("rocm", "rocm"),
-                ("default,example", "host example"),
-            ] {
-                for &profile in profiles {
-                    let lto = if profile == "release" { " with fat LTO" } else { "" };
-                    let row = row(&format!("features {features}{lto}"));
-                    rows.push(link(source, row, features, profile, platforms));
+            for (features, platforms, lto) in LINKED {
+                let plain = row(&format!("features {features}"));
+                rows.push(link(source, plain, features, "debug", platforms));
+                // How the crates arrived makes no difference to LTO, and its builds are long.
+                if lto && source.name == "git" {
+                    let row = row(&format!("features {features} with fat LTO"));
+                    rows.push(link(source, row, features, "release", platforms));
                 }
             }
         }
@@ -100,7 +88,7 @@ fn host_only(source: &Source) -> Result<String> {
         let names = tree.lines().filter_map(|line| Some(line.split_once(' ')?.0.to_owned()));
         Ok(std::collections::BTreeSet::from_iter(names))
     };
-    let is_heavy = |name: &&String| HEAVY.iter().any(|part| name.contains(part));
+    let is_heavy = |name: &&String| HEAVY.split(' ').any(|part| name.contains(part));
     let names = tree("")?;
     let heavy = Vec::from_iter(names.iter().filter(is_heavy));
     ensure!(heavy.is_empty(), "a host-only program depends on {heavy:?}");
@@ -139,6 +127,11 @@ fn link(source: &Source, row: Row, features: &str, profile: &str, platforms: &st
 fn install(source: &Source) -> Result<()> {
     const KERNEL: &str = "struct frame { void *groups; long *id, count; int **args; };
         void *square(struct frame *f) { f->args[0][*f->id] = *f->id * *f->id; return 0; }";
+    const PROGRAM: &str = "HloModule negate
+        ENTRY main {
+          x = s32[4] parameter(0)
+          ROOT y = s32[4] negate(x)
+        }";
     // A debug build shares its dependencies with the other cases.
     run(source.command("", "cargo install --debug --root .").args(&source.install))?;
     let se = |line: &str| {
@@ -151,8 +144,10 @@ fn install(source: &Source) -> Result<()> {
     fs::write(source.path("square.c"), KERNEL)?;
     run(&mut source.command("", "cc -shared -fPIC -o square.so square.c"))?;
     se("launch square.so square --grid 4 --out s32[4]=squares.npy")?;
-    let squares = [0i32, 1, 4, 9].map(i32::to_le_bytes).concat();
-    ensure!(fs::read(source.path("squares.npy"))?.ends_with(&squares), "the squares are wrong");
+    fs::write(source.path("negate.hlo"), PROGRAM)?;
+    se("run negate.hlo squares.npy --platform host --out-dir .")?;
+    let expected = [0i32, -1, -4, -9].map(i32::to_le_bytes).concat();
+    ensure!(fs::read(source.path("result0.npy"))?.ends_with(&expected), "the result is wrong");
     Ok(())
 }
 

@@ -123,6 +123,9 @@ pub struct Provider {
 inventory::collect!(Provider);
 
 /// Adds a [`Provider`](crate::library::Provider), given as a constant expression, to the registry.
+///
+/// Call it beside [`register_backend!`](crate::register_backend), or in another module that programs
+/// refer to. Otherwise the linker can drop it from a static library.
 #[macro_export]
 macro_rules! register_provider {
     ($provider:expr) => {

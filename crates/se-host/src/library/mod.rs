@@ -20,28 +20,15 @@ macro_rules! vectorized {
 }
 
 #[cfg(feature = "blas")]
-mod blas;
+pub mod blas;
 #[cfg(feature = "dnn")]
-mod dnn;
+pub mod dnn;
 #[cfg(feature = "fft")]
-mod fft;
+pub mod fft;
 mod math;
 #[cfg(feature = "rng")]
-mod rng;
+pub mod rng;
 mod routine;
 mod threads;
 mod transpose;
 mod workspace;
-
-macro_rules! providers {
-    ($($feature:literal $library:ident)*) => {$(
-        #[cfg(feature = $feature)]
-        se_core::register_provider!(se_core::library::Provider::$library(
-            se_core::PlatformId::HOST,
-            "native",
-            $library::open,
-        ));
-    )*};
-}
-
-providers!("blas" blas "fft" fft "rng" rng "dnn" dnn);
