@@ -1,10 +1,13 @@
 //! The project's chores: `cargo xtask --help`.
 
+mod aarch64;
 mod bundle;
 mod consumer;
 mod lint;
 mod process;
+mod rebuilt_std;
 mod report;
+mod sanitize;
 mod stress;
 mod test;
 mod workspace;
@@ -34,6 +37,20 @@ enum Task {
         #[arg(long)]
         short: bool,
     },
+    /// Run the tests under AddressSanitizer and ThreadSanitizer
+    Sanitize {
+        /// By default, both
+        only: Option<sanitize::Sanitizer>,
+        /// Filters and options for the tests
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Check that the workspace compiles for aarch64 Linux
+    Aarch64 {
+        /// Also test the host there, with Debian's qemu-user and g++-aarch64-linux-gnu
+        #[arg(long)]
+        emulate: bool,
+    },
     /// Build and run small crates that use the project from a git URL and from its packages
     Consumer {
         /// By default, all of them
@@ -57,6 +74,8 @@ fn main() -> Result<()> {
         Task::Test { vendor: false } => test::all(),
         Task::Test { vendor: true } => test::vendor(),
         Task::Stress { short } => stress::run(short),
+        Task::Sanitize { only, arguments } => sanitize::run(only, &arguments),
+        Task::Aarch64 { emulate } => aarch64::check(emulate),
         Task::Consumer { cases } => consumer::check(&cases),
         Task::Bundle => bundle::write(),
         Task::Ptx => run(&mut command("bash ci/vendor.sh cargo run -p se-cuda --example ptx")),

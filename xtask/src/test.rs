@@ -3,22 +3,19 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use anyhow::{Context, Result};
-use serde_json::Value;
+use anyhow::Result;
 
 use crate::process::command;
 use crate::report::{Row, conclude};
-use crate::workspace::{metadata, target_directory};
+use crate::workspace::{features, packages, target_directory};
 
 const GPU_BACK_ENDS: [&str; 2] = ["cuda", "rocm"];
 const LIBRARIES: [&str; 4] = ["blas", "fft", "rng", "dnn"];
 /// Setting it makes a GPU back end's suite use the simulator, also where there is a device.
 pub const SIMULATOR_SEED: &str = "SE_SIM_SEED";
-/// These link to HIP, so only the vendor tier can test them.
-const LINKING_FEATURES: [&str; 2] = ["hip-sys", "rocm-link"];
 
 pub fn all() -> Result<()> {
-    let mut rows = vec![workspace(&metadata()?)?, loom()?, feature_sets()?];
+    let mut rows = vec![workspace()?, loom()?, feature_sets()?];
 
     rows.push(conformance("host", None)?);
     rows.push(conformance("example-backend", None)?);
@@ -41,26 +38,13 @@ pub fn vendor() -> Result<()> {
 }
 
 /// Everything but the conformance targets, which get rows of their own.
-fn workspace(metadata: &Value) -> Result<Row> {
-    let (mut features, mut targets) = (Vec::new(), BTreeSet::new());
-    for package in metadata["packages"].as_array().into_iter().flatten() {
-        let name = package["name"].as_str().context("a package has no name")?;
-        let own = package["features"].as_object().into_iter().flat_map(|features| features.keys());
-        let own = own.filter(|feature| !LINKING_FEATURES.contains(&feature.as_str()));
-        features.extend(own.map(|feature| format!("{name}/{feature}")));
-
-        let own = package["targets"].as_array().into_iter().flatten();
-        let tests =
-            own.filter(|target| target["kind"][0] == "test" && target["name"] != "conformance");
-        targets.extend(
-            tests.filter_map(|target| Some(format!("--test={}", target["name"].as_str()?))),
-        );
-    }
-    let cargo_test = || {
-        let mut command = command("cargo test --workspace --no-fail-fast --features");
-        command.arg(features.join(","));
-        command
-    };
+fn workspace() -> Result<Row> {
+    let (packages, features) = (packages()?, features(|_| true)?);
+    let targets = packages.iter().filter_map(|package| package["targets"].as_array()).flatten();
+    let tests = targets.filter(|it| it["kind"][0] == "test" && it["name"] != "conformance");
+    let targets: BTreeSet<_> =
+        tests.filter_map(|test| Some(format!("--test={}", test["name"].as_str()?))).collect();
+    let cargo_test = || command(&format!("cargo test --workspace --no-fail-fast {features}"));
     let mut row = Row::new("other tests, doctests");
     row.run_tests(cargo_test().args(["--lib", "--bins", "--examples"]).args(targets))?;
     row.run_tests(cargo_test().arg("--doc"))?;

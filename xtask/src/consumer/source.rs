@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::process::{command, read, run};
-use crate::workspace::{metadata, root, target_directory};
+use crate::workspace::{packages, root, target_directory};
 
 pub const EXAMPLE: &str = "se-example-backend";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -54,9 +54,8 @@ impl Source {
     /// What `cargo package` makes of each published crate, in place of a registry's copy.
     pub fn packages() -> Result<Self> {
         let mut source = Self::new("packages", format!("version = \"={VERSION}\""))?;
-        let metadata = metadata()?;
-        let packages = metadata["packages"].as_array().into_iter().flatten();
-        let published = packages.filter(|package| package["publish"].is_null());
+        let packages = packages()?;
+        let published = packages.iter().filter(|package| package["publish"].is_null());
         let names = Vec::from_iter(published.filter_map(|package| package["name"].as_str()));
         let mut package = command("cargo package --allow-dirty --no-verify --target-dir");
         run(package.arg(&source.target).args(names.iter().flat_map(|name| ["-p", name])))?;

@@ -1,0 +1,46 @@
+//! `cargo xtask sanitize`.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::rebuilt_std::RebuiltStd;
+use crate::report::{Row, conclude};
+use crate::test::SIMULATOR_SEED;
+use crate::workspace::features;
+
+/// Tools, and the crates whose work is done by generated code, which a sanitizer cannot see.
+const LEFT_OUT: [&str; 4] = ["se-bench", "xtask", "se-compiler", "se-cli"];
+/// Tests ask for more memory than there is. A report ends its process, so that no test can miss it.
+const OPTIONS: &str = "allocator_may_return_null=1:halt_on_error=1";
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Sanitizer {
+    /// AddressSanitizer, which also finds leaks
+    Address,
+    /// ThreadSanitizer
+    Thread,
+}
+
+pub fn run(only: Option<Sanitizer>, arguments: &[OsString]) -> Result<()> {
+    let (std, mut rows) = (RebuiltStd::find()?, Vec::new());
+    for sanitizer in only.map_or(Sanitizer::value_variants().to_vec(), |only| vec![only]) {
+        let (name, options) = match sanitizer {
+            Sanitizer::Address => ("address", "ASAN_OPTIONS"),
+            Sanitizer::Thread => ("thread", "TSAN_OPTIONS"),
+        };
+        let mut test = std.cargo("test", &std.host, &format!("sanitize-{name}"));
+        test.args(["--workspace", "--tests", "--no-fail-fast"]);
+        test.args(LEFT_OUT.map(|name| format!("--exclude={name}")));
+        test.arg(features(|name| !LEFT_OUT.contains(&name))?).arg("--").args(arguments);
+        test.env("RUSTFLAGS", format!("-Zsanitizer={name}")).env(options, OPTIONS);
+        // A vendor's driver is not instrumented, and the simulator is.
+        test.env(SIMULATOR_SEED, "1");
+        let mut row = Row::new(&format!("{name} sanitizer"));
+        row.run_tests(&mut test)?;
+        row.ran_on = "this CPU, and simulated GPUs".into();
+        rows.push(row);
+    }
+    conclude(&rows)
+}
