@@ -1,8 +1,9 @@
 //! A stream whose driver calls are slow or blocked must not hold up the others.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Barrier};
+use std::sync::mpsc::sync_channel;
 
 use se_conformance::support::{Hold, PATIENCE};
 use se_core::{Stream, TypedKernel};
@@ -55,18 +56,18 @@ fn a_blocked_driver_call_stops_neither_polls_nor_the_sleepers_of_other_streams()
         for (_, platform) in VENDORS {
             let executor = open(platform, 0).unwrap();
             let (blocked, other) = (executor.stream().unwrap(), executor.stream().unwrap());
-            let (hold, meeting) = (Hold::on(&blocked).unwrap(), Arc::new(Barrier::new(2)));
-            let inside = meeting.clone();
-            enqueue_calls(&blocked, 1, move || _ = (inside.wait(), inside.wait()));
+            // Each send waits to be received, or for the receiver to be dropped.
+            let (hold, (inside, meeting)) = (Hold::on(&blocked).unwrap(), sync_channel(0));
+            enqueue_calls(&blocked, 1, move || _ = (inside.send(()), inside.send(())));
             let end = blocked.record();
             // This has the monitor poll the stream.
             end.on_complete(drop);
             hold.release();
-            meeting.wait();
+            meeting.recv().unwrap();
             let _buffer = other.zeros::<u8>(1).unwrap();
             other.record().wait_timeout(PATIENCE).unwrap();
             assert!(!end.is_complete().unwrap());
-            meeting.wait();
+            drop(meeting);
             end.wait().unwrap();
         }
     });
