@@ -60,7 +60,7 @@ impl ExecutorOptions {
 
     /// Turns checked mode on or off, whatever `SE_CHECK` says. It puts guard zones around buffers, poisons
     /// uninitialised memory, and fails the stream of a kernel that writes just outside an argument or
-    /// into a read-only one. Each launch then takes tens of microseconds or more.
+    /// into a read-only one. Each launch then waits for the device, and copies what it reads.
     ///
     /// ```
     /// let options = se_core::ExecutorOptions::new().checked(true);

@@ -37,6 +37,12 @@ mod command_buffers {}
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/back-ends.md")]
 mod back_ends {}
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/tracing.md")]
+mod tracing {}
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/checked-mode.md")]
+mod checked_mode {}
 #[cfg(all(doctest, feature = "dlpack"))]
 #[doc = include_str!("../../../docs/dlpack.md")]
 mod dlpack {}

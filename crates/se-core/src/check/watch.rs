@@ -9,7 +9,7 @@ use crate::memory::view::Span;
 use crate::{DeviceAddress, Result, Stream, View};
 
 /// How much is read back at a time.
-const PIECE: usize = 8 << 20;
+const PIECE: usize = 1 << 20;
 
 pub(super) struct Watches<'a> {
     given: &'a [Given],
@@ -69,8 +69,10 @@ impl<'a> Watches<'a> {
     }
 
     fn first_change(&self, reader: &Stream, watch: &Watch<'_>) -> Result<Option<usize>> {
+        let mut piece = vec![0; watch.before.len().min(PIECE)];
         for (before, start) in watch.before.chunks(PIECE).zip((watch.start..).step_by(PIECE)) {
-            let after = reader.download(view(start, before.len()))?;
+            let after = &mut piece[..before.len()];
+            reader.download_into(view(start, before.len()), after)?;
             let mut at = 0;
             while at < before.len() && before[at..] != after[at..] {
                 at += before[at..].iter().zip(&after[at..]).take_while(|(a, b)| a == b).count();

@@ -21,6 +21,9 @@ use crate::backend::{MemoryKind, Timeline};
 use crate::executor::Shared;
 use crate::{Error, Executor, Result};
 
+/// Viewers take a track whose ID is its process's for a main thread, so the two start far apart.
+const FIRST_PID: u64 = 1_000_000;
+
 /// A Chrome trace that is being written, which Perfetto opens. `SE_TRACE=FILE` makes one of every
 /// executor in the process.
 ///
@@ -161,7 +164,7 @@ impl Trace {
             let outputs: Vec<_> =
                 others.chain(is_attached.then_some(&self.output)).cloned().collect();
             let name = format!("{executor} ({})", executor.description().name);
-            (!outputs.is_empty()).then(|| Audience { id: executor.0.id, name, outputs })
+            (!outputs.is_empty()).then(|| Audience { id: FIRST_PID + executor.0.id, name, outputs })
         });
     }
 

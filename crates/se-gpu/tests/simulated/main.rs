@@ -11,6 +11,7 @@ mod graphs;
 mod limits;
 mod routines;
 mod stalls;
+mod traces;
 
 use std::time::{Duration, Instant};
 
