@@ -44,6 +44,8 @@ pub fn install() -> Result<()> {
 /// something that the script imports is missing.
 pub fn peer(script: &str, arguments: &[&str]) -> Result<Box<dyn Subject>> {
     let mut command = python()?;
+    // The rows compare with XLA:CPU, also on a machine with a GPU.
+    command.env("JAX_PLATFORMS", "cpu");
     command.args(["-c", include_str!("serve.py"), script]).args(arguments);
     let mut child = match command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn() {
         Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -26,9 +26,8 @@ class Peer:
             result: jax.Array = jax.lax.fori_loop(0, count, chain, y)
             return result
 
-        cpu = jax.devices("cpu")[0]
-        self.y = jnp.zeros(int(length), jnp.uint32, device=cpu)
-        self.step = jnp.ones(int(length), jnp.uint32, device=cpu)
+        self.y = jnp.zeros(int(length), jnp.uint32)
+        self.step = jnp.ones(int(length), jnp.uint32)
         self.rounds = jax.jit(rounds).lower(np.int32(0), self.y, self.step).compile(OPTIONS)
         text = self.rounds.as_text() or ""
         assert text.count(" fusion(") >= self.parts and " call(" not in text, "kernels were merged"

@@ -169,7 +169,8 @@ impl Slot {
 #[derive(Default)]
 pub(super) struct Census {
     pub is_bound: Vec<bool>,
-    /// The memory of the slots that are written, in order.
+    /// The memory of the slots that are only read, and of those that are written.
+    read: Vec<(Range<usize>, usize)>,
     written: Vec<(Range<usize>, usize)>,
 }
 
@@ -227,20 +228,27 @@ impl CommandBuffer {
 
     /// Borrows rule these out, but `assume_mut` and byte views of an arena do not.
     fn check_overlaps(&self, bindings: &[Binding<'_>], census: &mut Census) -> Result<()> {
-        let given = bindings
-            .iter()
-            .filter_map(|binding| Some((binding.value.address()?.start, binding.slot)));
-        let preset = self.preset.iter().filter(|&&slot| !census.is_bound[slot]);
-        let preset = preset.map(|&slot| (self.table[self.slots[slot].cell] as usize, slot));
-        let all = given.chain(preset).filter(|&(_, slot)| self.slots[slot].access != Access::Keep);
-        let all = all.map(|(start, slot)| (start..start + self.slots[slot].bytes, slot));
-
-        let written = &mut census.written;
+        let Census { is_bound, read, written } = census;
+        read.clear();
         written.clear();
-        written.extend(all.clone().filter(|(_, slot)| self.slots[*slot].access.writes()));
+        let mut note = |start: usize, slot: usize| {
+            let Slot { access, bytes, .. } = self.slots[slot];
+            if access != Access::Keep {
+                let list = if access.writes() { &mut *written } else { &mut *read };
+                list.push((start..start + bytes, slot));
+            }
+        };
+        for binding in bindings {
+            if let Some(range) = binding.value.address() {
+                note(range.start, binding.slot);
+            }
+        }
+        for &slot in self.preset.iter().filter(|&&slot| !is_bound[slot]) {
+            note(self.table[self.slots[slot].cell] as usize, slot);
+        }
         written.sort_unstable_by_key(|(range, _)| range.start);
         // If written ranges overlap at all, some range overlaps the last other one that starts before its end.
-        for (range, slot) in all {
+        for &(ref range, slot) in read.iter().chain(&*written) {
             let before_end =
                 &written[..written.partition_point(|(other, _)| other.start < range.end)];
             let nearest = before_end.iter().rev().find(|(_, other)| *other != slot);

@@ -10,8 +10,8 @@ use super::slot::SCRATCH;
 use crate::backend::{Callback, Command, LaunchStep, Operand};
 use crate::check::guard::Guard;
 use crate::sink::Target;
-use crate::stream::enqueue::Channel;
-use crate::track::usage::Access;
+use crate::stream::enqueue::{Channel, Uses};
+use crate::track::usage::{Access, Usage};
 use crate::{Args, Argument, ArgumentValue, Binding, CommandBuffer, Result, Sink, ensure};
 
 /// What keeps a warm submission from allocating.
@@ -21,7 +21,7 @@ struct Workspace {
     table: Vec<u64>,
 }
 
-thread_local!(static WORKSPACE: Cell<Workspace> = Cell::default());
+thread_local!(static WORKSPACE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) });
 
 impl Sink {
     /// Runs a command buffer with these bindings, tracked like one launch. On a recorder, it nests a
@@ -39,14 +39,39 @@ impl Sink {
     }
 
     fn submit_slice(&self, commands: &CommandBuffer, bindings: &mut [Binding<'_>]) -> Result<()> {
-        let mut workspace = WORKSPACE.try_with(Cell::take).unwrap_or_default();
+        let mut workspace = WORKSPACE.try_with(Cell::take).ok().flatten().unwrap_or_default();
         commands.check_bindings(self, bindings, &mut workspace.census)?;
         let result = match &self.target {
             Target::Stream(channel) => commands.enqueue(channel, bindings, &mut workspace),
             Target::Recording(recording) => commands.nest(recording, bindings),
         };
-        let _ = WORKSPACE.try_with(|spare| spare.set(workspace));
+        let _ = WORKSPACE.try_with(|spare| spare.set(Some(workspace)));
         result
+    }
+}
+
+/// All that a submission uses.
+struct Bound<'a> {
+    commands: &'a CommandBuffer,
+    bindings: &'a [Binding<'a>],
+    is_bound: &'a [bool],
+}
+
+impl<'a> Uses<'a> for Bound<'a> {
+    #[inline(always)]
+    fn each(&self, mut visit: impl FnMut(&'a Usage, Access)) {
+        let CommandBuffer { slots, preset, program, .. } = self.commands;
+        for binding in self.bindings {
+            if let Some((usage, access)) = binding.used(&slots[binding.slot]) {
+                visit(usage, access);
+            }
+        }
+        for &slot in preset.iter().filter(|&&slot| !self.is_bound[slot]) {
+            if let Some(usage) = slots[slot].default.as_ref().and_then(|it| it.span().usage) {
+                visit(usage, slots[slot].access);
+            }
+        }
+        visit(program.scratch.usage(), Access::Overwrite);
     }
 }
 
@@ -91,12 +116,7 @@ impl CommandBuffer {
                 self.driven(channel, bindings, table, endings.clone())
             }
         };
-        let given = bindings.iter().map(|binding| binding.used(&self.slots[binding.slot]));
-        let preset = self.preset.iter().filter(|&&slot| !census.is_bound[slot]).map(|&slot| {
-            let slot = &self.slots[slot];
-            slot.default.as_ref()?.span().used(slot.access)
-        });
-        let uses = given.chain(preset).chain([Some((program.scratch.usage(), Access::Overwrite))]);
+        let uses = Bound { commands: self, bindings, is_bound: &census.is_bound };
         let _turn = self.turn.lock();
         if is_observed {
             return channel.enqueue_named_now(uses, command, "command buffer").map(drop);
