@@ -124,9 +124,10 @@ impl Sink {
                     spans.iter().map(|(span, _)| DeviceAddress::new(span.address, span.bytes));
                 let ranges: Vec<_> = ranges.collect();
                 let (executor, work, owed) = (self.executor.clone(), work.clone(), endings.clone());
+                let track = channel.stand_in();
                 let callback = Callback::of_runtime(channel.timeline.clone(), move || {
-                    let outcome =
-                        executor.blocking(|stream| work.call(stream, ranges.iter().copied()));
+                    let call = |stream: &Stream| work.call(stream, ranges.iter().copied());
+                    let outcome = executor.blocking_as(track.clone(), call);
                     owed.end_before(usize::MAX, &outcome);
                     outcome
                 });

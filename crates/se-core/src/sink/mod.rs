@@ -29,7 +29,7 @@ use crate::{Executor, Result};
 ///
 /// let executor = se_platform::best()?.executor(0)?;
 /// let stream = executor.stream()?;
-/// let (x, mut y, mut z) = (stream.upload(&[1.0, 2.0])?, stream.zeros(3)?, stream.zeros(3)?);
+/// let (x, mut y, mut z) = (stream.upload(&[1.0, 2.0])?, stream.zeros(3)?, stream.zeros::<f32>(3)?);
 /// pad(&stream, &x, &mut y)?;
 ///
 /// let recorder = executor.recorder();
