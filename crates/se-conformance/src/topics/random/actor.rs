@@ -195,8 +195,9 @@ impl<'a> Actor<'a> {
                 stream.copy(hog.slice(len - dst.len()..)?, dst)?;
                 values.fill(first);
             }
+            // A library's call is a launch, which cures nothing.
             #[cfg(all(feature = "dnn", feature = "fft", feature = "rng"))]
-            6 | 7 => {
+            6 | 7 if slot.model.is_some() => {
                 let streams = [&self.stream()?, &self.stream()?, stream];
                 values = self.world.libraries.write(&mut self.random, streams, dst)?;
             }
