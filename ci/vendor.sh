@@ -27,16 +27,22 @@ install toolkit from_pypi nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-nvcc==13.0.88 n
 install driver-13 from_conda cuda-compat=13.2.0
 install driver-12 from_conda cuda-compat=12.9.1
 install hip from_conda hip-runtime-amd=6.3.3
+# The math libraries take over a gigabyte, so these are only their declarations and link stubs.
+install math from_conda --no-deps libcublas-dev=13.3.0.5 libcufft-dev=12.2.0.37 libcudnn-dev=9.20.0.48
+install math-python from_pypi nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85 \
+    rocm-bindings-{core,hip,libraries}==10.0.0.0.1.2
 
 export CUDA_HOME=$vendor/toolkit/nvidia/cu13 CONDA_PREFIX=$vendor/driver-13 ROCM_PATH=$vendor/hip
+export SE_VENDOR=$vendor
 if (($#)); then
     exec "$@"
 fi
 
 # The tests are of a machine with no device, also where there is one.
 export CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1
-cargo test -p se-cuda -p se-rocm --test vendor -- --ignored
-CONDA_PREFIX=$vendor/driver-12 cargo test -p se-cuda -p se-rocm --test vendor -- --ignored every_symbol
+tests=(cargo test -p se-cuda -p se-rocm --features blas,fft,rng,dnn --test vendor)
+"${tests[@]}" -- --ignored
+CONDA_PREFIX=$vendor/driver-12 "${tests[@]}" -- --ignored every_symbol
 
 # hip-sys's build script wants ROCm's headers. Giving its output in the configuration skips it.
 links=target.$(rustc --print host-tuple).amdhip64

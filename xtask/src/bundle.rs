@@ -11,7 +11,7 @@ use crate::workspace::{root, target_directory};
 
 const MAX_BYTES: u64 = 50 << 20;
 const BUILD: &str = "cargo build --release --message-format json-render-diagnostics \
-    -p se-cli -p se-bench -p se-cuda -p se-rocm --bins --test conformance";
+    -p se-cli -p se-bench -p se-cuda -p se-rocm --features blas,fft,rng,dnn --bins --test conformance";
 /// Each program's crate, its target there, and its name in the bundle.
 const PROGRAMS: [(&str, &str, &str); 4] = [
     ("se-cli", "se", "se"),

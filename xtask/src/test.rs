@@ -66,7 +66,7 @@ fn loom() -> Result<Row> {
 /// A workspace build unifies features, and so hides a back end that needs another.
 fn feature_sets() -> Result<Row> {
     let mut row = Row::new("feature sets");
-    let libraries = LIBRARIES.map(|library| format!("host,{library}"));
+    let libraries = LIBRARIES.map(|library| format!("host,cuda,rocm,{library}"));
     let libraries = libraries.iter().map(String::as_str);
     for feature in ["", "host"].into_iter().chain(GPU_BACK_ENDS).chain(libraries) {
         let line = format!("cargo check -p se-platform --no-default-features --features={feature}");

@@ -29,6 +29,8 @@ pub struct GpuHarness {
     context: Box<dyn Context>,
     second_device: bool,
     peer_access: bool,
+    /// The name of a second DNN provider, if only that is tested.
+    dnn: Option<&'static str>,
 }
 
 impl GpuHarness {
@@ -38,13 +40,34 @@ impl GpuHarness {
         let second_device = driver.device_count() > 1
             && driver.describe(1)?.architecture == context.description().architecture;
         let peer_access = second_device && context.can_access_peer(1)?;
-        Ok(Self { platform, compile, context, second_device, peer_access })
+        Ok(Self { platform, compile, context, second_device, peer_access, dnn: None })
+    }
+
+    /// Tests only the DNN layers, with this provider of them.
+    #[cfg(feature = "dnn")]
+    #[must_use]
+    pub fn only_dnn(self, provider: &'static str) -> Self {
+        Self { dnn: Some(provider), ..self }
     }
 }
 
 impl Harness for GpuHarness {
     fn platform(&self) -> Platform {
         self.platform
+    }
+
+    fn label(&self) -> String {
+        self.dnn.unwrap_or(self.platform.name()).into()
+    }
+
+    #[cfg(feature = "dnn")]
+    fn options(&self) -> se_core::ExecutorOptions {
+        let (options, library) = (se_core::ExecutorOptions::new(), se_core::library::Library::Dnn);
+        self.dnn.into_iter().fold(options, |options, name| options.provider(library, name))
+    }
+
+    fn covers(&self, topic: &str) -> bool {
+        self.dnn.is_none() || topic == "libraries::dnn"
     }
 
     fn lacks(&self, ability: Ability) -> bool {

@@ -54,6 +54,11 @@ pub trait Harness: Send + Sync + 'static {
         ExecutorOptions::new()
     }
 
+    /// Whether a topic is listed for it. One that only varies another harness can leave most out.
+    fn covers(&self, _topic: &str) -> bool {
+        true
+    }
+
     /// Whether it lacks `ability`. A test checks this against what the device says of itself.
     fn lacks(&self, ability: Ability) -> bool;
 

@@ -42,7 +42,9 @@ pub fn run<H: Harness>(harnesses: impl IntoIterator<Item = H>) -> ExitCode {
     for harness in harnesses {
         let label = harness.label();
         let subject = Arc::new(Subject::new(Box::new(harness)));
-        for &(topic, pace, cases) in TOPICS {
+        for &(topic, pace, cases) in
+            TOPICS.iter().filter(|(topic, ..)| subject.harness.covers(topic))
+        {
             for case in cases {
                 let skip = case.needs.iter().any(|&ability| subject.harness.lacks(ability));
                 let subject = subject.clone();

@@ -6,9 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 /// Each source and its PTX, from the folder of crates.
-const FILES: [(&str, &str); 3] = [
+const FILES: [(&str, &str); 6] = [
     ("se-gpu/src/choose.cu", "se-cuda/src/choose.ptx"),
     ("se-gpu/src/delay.cu", "se-cuda/src/delay.ptx"),
+    ("se-gpu/src/math/dnn/dnn.cu", "se-cuda/src/math/dnn.ptx"),
+    ("se-gpu/src/math/fft.cu", "se-cuda/src/math/fft.ptx"),
+    ("se-gpu/src/math/rng.cu", "se-cuda/src/math/rng.ptx"),
     ("se-bench/src/gpu/kernels.cu", "se-bench/src/gpu/kernels.ptx"),
 ];
 

@@ -31,3 +31,13 @@ se_core::register_backend!(REGISTRATION);
 // Providers are registered here, so that a linker that keeps the back end keeps them too.
 #[cfg(feature = "blas")]
 se_core::register_provider!(Provider::blas(PlatformId::CUDA, "cublas", math::cublas::open));
+#[cfg(feature = "fft")]
+se_core::register_provider!(Provider::fft(PlatformId::CUDA, "cufft", math::cufft::open));
+#[cfg(feature = "rng")]
+se_core::register_provider!(Provider::rng(PlatformId::CUDA, "native", math::open_rng));
+#[cfg(feature = "dnn")]
+se_core::register_provider!(Provider::dnn(PlatformId::CUDA, "native", math::dnn::open));
+#[cfg(feature = "dnn")]
+se_core::register_provider!(
+    Provider::dnn(PlatformId::CUDA, "cudnn", math::dnn::open_cudnn).rank(-1)
+);

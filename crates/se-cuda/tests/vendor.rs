@@ -211,3 +211,54 @@ fn source_may_include_the_toolkits_headers() {
     let image = Image::new(&se_cuda::compile(source, "sm_90", &[]).unwrap(), &SM_90).unwrap();
     assert!(image.declaration(c"f").is_some());
 }
+
+/// The compiler holds each constant to the headers, and the linker finds each call in NVIDIA's stubs.
+/// cuDNN has no stub, so its calls are only declared.
+#[cfg(feature = "fft")]
+#[test]
+#[ignore = "needs the math libraries' headers and stubs in SE_VENDOR, and a C++ compiler"]
+fn the_math_libraries_have_our_calls_and_constants() {
+    use se_gpu::math::fft::code as fft;
+
+    let mut probe = "#include <cublas_v2.h>\n#include <cudnn.h>\n#include <cufft.h>\n".to_owned();
+    let cublas = include_str!("../src/math/cublas.rs");
+    let (cufft, cudnn) =
+        (include_str!("../src/math/cufft.rs"), include_str!("../src/math/cudnn.rs"));
+    let (mut constants, mut calls) = (0, 0);
+    for line in [cublas, cufft, cudnn].into_iter().flat_map(str::lines) {
+        if let Some((name, value)) =
+            line.strip_prefix("const CU").and_then(|it| it.split_once(": c_int ="))
+        {
+            writeln!(probe, "static_assert(CU{name} == {});", value.trim_end_matches(';')).unwrap();
+            constants += 1;
+        } else if let Some((name, _)) =
+            line.strip_prefix("        fn cu").and_then(|it| it.split_once('('))
+        {
+            writeln!(probe, "#ifdef cu{name}\n#error cu{name} is superseded\n#endif").unwrap();
+            let value = if name.starts_with("dnn") { "sizeof" } else { "" };
+            writeln!(probe, "auto uses_{name} = {value}(&cu{name});").unwrap();
+            calls += 1;
+        }
+    }
+    assert!(constants > 30 && calls > 40, "{constants} constants and {calls} calls were found");
+    macro_rules! fft_constants {
+        ($($name:ident)*) => {$(
+            writeln!(probe, "static_assert(CUFFT_{} == {});", stringify!($name), fft::$name).unwrap();
+        )*};
+    }
+    fft_constants!(FORWARD INVERSE C2C R2C C2R Z2Z D2Z Z2D INVALID_PLAN ALLOC_FAILED INVALID_VALUE
+        INTERNAL_ERROR EXEC_FAILED SETUP_FAILED INVALID_SIZE NOT_IMPLEMENTED NOT_SUPPORTED);
+
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("probe.cc"), probe + "int main() {}\n").unwrap();
+    let vendor = PathBuf::from(env::var_os("SE_VENDOR").expect("ci/vendor.sh sets SE_VENDOR"));
+    let math = vendor.join(format!("math/targets/{}-linux", env::consts::ARCH));
+    let mut compiler = Command::new("c++");
+    compiler
+        .args(["-std=c++17", "probe.cc", "-lcublas", "-lcufft", "-L"])
+        .arg(math.join("lib/stubs"));
+    for root in [math, vendor.join("math"), vendor.join("math-python/nvidia/cu13"), toolkit("")] {
+        compiler.arg("-I").arg(root.join("include"));
+    }
+    succeeds(compiler.current_dir(&folder));
+}

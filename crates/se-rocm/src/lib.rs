@@ -31,3 +31,9 @@ se_core::register_backend!(REGISTRATION);
 // Providers are registered here, so that a linker that keeps the back end keeps them too.
 #[cfg(feature = "blas")]
 se_core::register_provider!(Provider::blas(PlatformId::ROCM, "rocblas", math::rocblas::open));
+#[cfg(feature = "fft")]
+se_core::register_provider!(Provider::fft(PlatformId::ROCM, "hipfft", math::hipfft::open));
+#[cfg(feature = "rng")]
+se_core::register_provider!(Provider::rng(PlatformId::ROCM, "native", math::open_rng));
+#[cfg(feature = "dnn")]
+se_core::register_provider!(Provider::dnn(PlatformId::ROCM, "native", math::open_dnn));

@@ -113,3 +113,66 @@ fn source_may_include_the_runtimes_header() {
     let image = Image::new(&se_rocm::compile(source, "gfx942", &[]).unwrap(), &device("gfx942"));
     assert!(image.unwrap().declaration(c"f").is_some());
 }
+
+#[cfg(all(feature = "fft", feature = "rng", feature = "dnn"))]
+#[test]
+#[ignore = "needs hiprtc"]
+fn the_math_kernels_compile_with_the_parameters_that_their_providers_pass() {
+    use se_gpu::math::{dnn, fft, rng};
+
+    for (source, symbol, sizes) in [
+        (rng::SOURCE, c"se_philox", vec![24, 4, 8, 8]),
+        (fft::SOURCE, c"se_scale_f64", vec![8; 4]),
+        (dnn::SOURCE, c"se_unfold", vec![60, 8, 8, 8, 8]),
+    ] {
+        for gfx in ["gfx942", "gfx1100"] {
+            let image =
+                Image::new(&se_rocm::compile(source, gfx, &[]).unwrap(), &device(gfx)).unwrap();
+            assert_eq!(image.declaration(symbol).unwrap().parameter_sizes.as_ref(), Some(&sizes));
+        }
+    }
+}
+
+/// No package has hipFFT's header. AMD's Python bindings are generated from it.
+#[cfg(feature = "fft")]
+#[test]
+#[ignore = "needs python3, and AMD's bindings in SE_VENDOR"]
+fn hipfft_has_our_calls_and_constants() {
+    use se_gpu::math::fft::code;
+
+    let vendor = std::env::var_os("SE_VENDOR").expect("ci/vendor.sh sets SE_VENDOR");
+    let packages = std::path::Path::new(&vendor).join("math-python");
+    let theirs = std::fs::read_to_string(packages.join("rocm/bindings/cyhipfft.pxd")).unwrap();
+    let calls: Vec<_> = include_str!("../src/math/hipfft.rs").split("fn hipfft").skip(1).collect();
+    assert_eq!(calls.len(), 12);
+    // Each parameter has 32 or 64 bits.
+    let narrow = |list: &str, is_narrow: fn(&str) -> bool| -> Vec<_> {
+        let parameters = list.split_once(')').unwrap().0.split(',').map(str::trim);
+        parameters.filter(|it| !it.is_empty()).map(is_narrow).collect()
+    };
+    for call in calls {
+        let (name, ours) = call.split_once('(').unwrap();
+        let (_, declared) = theirs.split_once(&format!("_t hipfft{name}(")).expect(name);
+        let is_int = |it: &str| {
+            !it.contains('*') && (it.starts_with("int ") || it.starts_with("hipfftType"))
+        };
+        assert_eq!(narrow(ours, |it| it.ends_with(": c_int")), narrow(declared, is_int), "{name}");
+    }
+
+    let mut script = "from rocm.bindings import hipfft as h\n".to_owned();
+    script += &format!(
+        "assert (h.HIPFFT_FORWARD, h.HIPFFT_BACKWARD) == {:?}\n",
+        (code::FORWARD, code::INVERSE)
+    );
+    macro_rules! enumerators {
+        ($type:literal: $($name:ident)*) => {$(
+            script += &format!("assert h.{}.HIPFFT_{} == {}\n", $type, stringify!($name), code::$name);
+        )*};
+    }
+    enumerators!("hipfftType_t": C2C R2C C2R Z2Z D2Z Z2D);
+    enumerators!("hipfftResult_t": INVALID_PLAN ALLOC_FAILED INVALID_VALUE INTERNAL_ERROR EXEC_FAILED
+        SETUP_FAILED INVALID_SIZE NOT_IMPLEMENTED NOT_SUPPORTED);
+    let mut python = std::process::Command::new("python3");
+    let output = python.args(["-c", &script]).env("PYTHONPATH", packages).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}

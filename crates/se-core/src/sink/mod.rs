@@ -59,6 +59,12 @@ impl Sink {
         &self.executor
     }
 
+    /// Whether it records. The addresses of its buffers then only stand for those bound later.
+    #[inline]
+    pub fn is_recording(&self) -> bool {
+        matches!(self.target, Target::Recording(_))
+    }
+
     /// Refuses a buffer that this sink's commands cannot use.
     #[inline]
     pub(crate) fn check_owns(&self, usage: Option<&Usage>, what: impl fmt::Display) -> Result<()> {

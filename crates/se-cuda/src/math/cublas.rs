@@ -189,12 +189,3 @@ impl Vendor for Cublas {
         }
     }
 }
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    #[ignore = "needs cuBLAS or its stub"]
-    fn every_symbol_resolves() {
-        super::CUBLAS.as_ref().unwrap();
-    }
-}

@@ -1,6 +1,13 @@
 //! Kernels that a provider keeps.
 
-use se_core::{Args, Kernel, KernelCell, LaunchDims, Result, Sink};
+use se_core::{
+    Args, Executor, Kernel, KernelCell, KernelSpec, LaunchDims, ModuleSpec, Result, Sink,
+};
+
+/// The block of a kernel that treats elements alike. Its source has the same bound.
+pub(super) const THREADS: usize = 256;
+/// Enough to fill any device many times over. Our kernels loop over the rest.
+pub(super) const MAX_BLOCKS: usize = 1 << 16;
 
 /// A loaded kernel that does not keep its executor open, as a provider's must not.
 ///
@@ -21,6 +28,38 @@ impl Held {
         let (cell, executor) = (KernelCell::default(), kernel.executor().clone());
         cell.get_or_load(&executor, || Ok(kernel))?;
         Ok(Self(cell))
+    }
+
+    /// Loads some kernels of one module.
+    ///
+    /// # Safety
+    ///
+    /// The code is trusted.
+    pub unsafe fn load<const N: usize>(
+        executor: &Executor,
+        code: &ModuleSpec,
+        symbols: [&str; N],
+    ) -> Result<[Self; N]> {
+        // SAFETY: the caller's promise.
+        let module = unsafe { executor.load_module(code) }?;
+        // SAFETY: likewise.
+        let load = |symbol| unsafe {
+            executor.load_dynamic_kernel(&KernelSpec::in_module(&module, symbol))
+        };
+        let all: Result<Vec<_>> =
+            symbols.into_iter().map(|it| load(it).and_then(Self::new)).collect();
+        Ok(all?.try_into().expect("there is a kernel for each symbol"))
+    }
+
+    /// Launches a kernel whose threads step through `items` by the size of the grid.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Sink::launch_dynamic`].
+    pub unsafe fn launch_over(&self, sink: &Sink, items: usize, args: &Args<'_>) -> Result<()> {
+        let dims = LaunchDims::new(items.div_ceil(THREADS).min(MAX_BLOCKS)).block(THREADS);
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(sink, dims, args) }
     }
 
     /// Launches it.

@@ -9,6 +9,7 @@ mod failures;
 mod faults;
 mod graphs;
 mod limits;
+mod math;
 mod routines;
 mod stalls;
 mod traces;

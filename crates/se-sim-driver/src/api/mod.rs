@@ -32,6 +32,8 @@ macro_rules! library_exports {
 mod attributes;
 mod blas;
 mod cuda;
+mod cudnn;
+mod fft;
 mod graph;
 mod hip;
 mod pointer;

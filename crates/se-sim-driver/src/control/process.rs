@@ -11,14 +11,16 @@ use crate::Simulator;
 
 const FILE_NAME: &str = "libse_sim_driver.so";
 /// What it stands in for, each with the version in its file's name.
-const LIBRARIES: [(&str, u32); 7] = [
+const LIBRARIES: &[(&str, u32)] = &[
     ("cuda", 1),
     ("nvrtc", 13),
     ("cublas", 13),
+    ("cufft", 12),
+    ("cudnn", 9),
     ("amdhip64", 7),
     ("hiprtc", 7),
     ("rocblas", 5),
-    ("rocblas", 4),
+    ("hipfft", 0),
 ];
 const LOADER_PATH: &str = "LD_LIBRARY_PATH";
 /// Set in a child of [`rerun`], and in a program that [`choose_device`] started again.

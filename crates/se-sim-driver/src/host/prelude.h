@@ -216,6 +216,12 @@ SE_MATH1(rint) SE_MATH2(pow) SE_MATH2(atan2) SE_MATH2(fmod) SE_MATH2(fmin) SE_MA
 SE_MATH2(hypot) SE_MATH2(copysign)
 inline float fmaf(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
 inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
+inline void sincospi(double x, double* sine, double* cosine) {
+  *sine = sin(x * 3.141592653589793), *cosine = cos(x * 3.141592653589793);
+}
+inline void sincospif(float x, float* sine, float* cosine) {
+  *sine = sin(x * 3.141592653589793), *cosine = cos(x * 3.141592653589793);
+}
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 template <class T> bool isnan(T x) { return __builtin_isnan(x); }

@@ -7,6 +7,7 @@ pub(crate) mod cubin;
 mod elf;
 pub(crate) mod hsaco;
 pub(crate) mod ptx;
+mod twin;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

@@ -42,7 +42,10 @@ pub(super) fn read(text: &str) -> Parsed<Image> {
     let mut image =
         read_declarations(&tokens).ok_or_else(|| bad("a declaration is cut short or malformed"))?;
     let library = text.lines().find_map(|line| line.strip_prefix(HOST_COMMENT));
-    image.host_library = library.map(hex::decode).transpose().map_err(invalid)?;
+    image.host_library = match library {
+        Some(library) => Some(hex::decode(library).map_err(invalid)?),
+        None => super::twin::build(text, &image)?,
+    };
     Ok(image)
 }
 

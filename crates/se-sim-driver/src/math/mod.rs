@@ -1,6 +1,8 @@
 //! The arithmetic of the math libraries: plain loops in `f64`, rounded once.
 
 mod blas;
+pub(crate) mod conv;
+pub(crate) mod fft;
 mod matrix;
 pub(crate) mod session;
 

@@ -43,6 +43,11 @@ pub(crate) fn new_handle() -> Handle {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
+/// A handle from its low half, which is all that a `cufftHandle` has room for.
+pub(crate) fn widen_handle(low: u32) -> Handle {
+    FIRST_HANDLE + low as Handle
+}
+
 fn bad_handle(what: &str, handle: Handle) -> Code {
     Rule::BadHandle.refuse(Code::INVALID_HANDLE, format!("{handle:#x} is not a live {what}"))
 }

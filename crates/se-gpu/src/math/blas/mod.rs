@@ -73,10 +73,6 @@ pub struct Codes {
     pub pointer_modes: [c_int; 2],
 }
 
-macro_rules! call {
-    ($($parameter:ty),*) => { unsafe fn(&T, $($parameter),*) -> Status<'_, T> };
-}
-
 /// Methods of a table, all with 64-bit sizes. A `usize` is a device address.
 #[allow(
     missing_docs,

@@ -8,14 +8,16 @@ use se_core::blas::{
     Transpose, Triangle, Trsm, TrsmCall,
 };
 use se_core::library::{DataType, Input, Output};
-use se_core::{Architecture, Args, DeviceAddress, Executor, Result, Sink};
+use se_core::{Architecture, Args, DeviceAddress, Error, Executor, Result, Sink};
 
 use super::session::{Operation, Session};
 use super::{Coefficient, Operand, Problem, Vendor};
-use crate::math::Held;
+use crate::math::operand::{Use, pass};
+use crate::math::{Held, budget};
 use crate::routine::{self, Resource};
 
-const LEAST_WORKSPACE: usize = 1 << 20;
+/// With this much, cuBLAS promises not to run out.
+const LEAST_WORKSPACE: usize = 16 << 10;
 /// The shortest run of a sum that a library would give to a block of its own.
 const LEAST_SPLIT: usize = 16;
 
@@ -40,10 +42,11 @@ pub fn open<T: Vendor>(executor: &Executor, table: &'static T) -> Result<Box<dyn
         load(Operation::Trsm)?,
     ];
     // What NVIDIA recommends. 32 MiB is also rocBLAS's own default.
-    let most_workspace = match executor.description().architecture {
+    let recommended = match executor.description().architecture {
         Architecture::Cuda { major: ..9, .. } => 4 << 20,
         _ => 32 << 20,
     };
+    let most_workspace = 1 << budget(executor, recommended).max(LEAST_WORKSPACE).ilog2();
     Ok(Box::new(Provider { session, routines, most_workspace }))
 }
 
@@ -73,22 +76,12 @@ impl<T: Vendor> Provider<T> {
     ) -> Result<()> {
         let (mut memory, mut args);
         args = Args::new();
-        // The vendors align a complex number as a whole, and a device faults on one that is not. The
-        // cast refuses it, and tells a recording to.
-        macro_rules! add {
-            ($use:ident, $name:expr, $operand:expr) => {
-                match ($operand.data_type(), $operand.bytes()) {
-                    (DataType::C64, bytes) => bytes.cast::<u64>().map(|it| _ = args.$use(it)),
-                    (DataType::C128, bytes) => bytes.cast::<u128>().map(|it| _ = args.$use(it)),
-                    (_, bytes) => Ok(_ = args.$use(bytes)),
-                }
-                .map_err(|error| error.context(format_args!("{} cannot take {}", T::NAME, $name)))?
-            };
+        let inputs = inputs.iter().map(|&(name, input)| (name, input, Use::Read));
+        for (name, operand, how) in inputs.chain([(name, output.as_input(), Use::Write)]) {
+            let refuse =
+                |error: Error| error.context(format_args!("{} cannot take {name}", T::NAME));
+            pass(&mut args, operand, how).map_err(refuse)?;
         }
-        for &(name, input) in inputs {
-            add!(read, name, input);
-        }
-        add!(write, name, output);
         while args.len() < 3 {
             args.null();
         }
@@ -173,7 +166,7 @@ impl<T: Vendor> Blas for Provider<T> {
         let DotCall { len, conjugate, x: (x, x_stride), y: (y, y_stride), result, .. } = call;
         let mut problem = Self::vectors(x.data_type(), len, [x_stride, y_stride]);
         problem.variant += 2 * u32::from(conjugate);
-        let work = (Operation::Dot, problem, LEAST_WORKSPACE);
+        let work = (Operation::Dot, problem, self.workspace([1; 3], len.div_ceil(LEAST_SPLIT)));
         self.launch(sink, work, &[("x", x), ("y", y)], ("the result", result))
     }
 
