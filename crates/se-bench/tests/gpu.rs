@@ -33,6 +33,12 @@ fn on_the_simulator_replays_are_checked_beside_a_raw_graph_and_raw_launches() {
 }
 
 #[test]
+fn on_the_simulator_both_subjects_multiply_rightly() {
+    let report = report("gpu-gemm", &[]);
+    assert_eq!(report.matches("right results from se, cublas").count(), 7, "{report}");
+}
+
+#[test]
 fn a_failing_peer_fails_the_run() {
     let output = bench("gpu-upload/4k", &[("SE_SIM_FAIL", "cuMemcpyHtoD:2")]);
     assert!(!output.status.success());

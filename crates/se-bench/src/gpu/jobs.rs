@@ -8,7 +8,7 @@ use super::{Job, Runtime};
 use crate::launch::check_words;
 use crate::measure::{Subject, boxed};
 
-fn buffer_of<R: Runtime>(runtime: &R, words: &[u32]) -> Result<R::Buffer> {
+pub(super) fn buffer_of<R: Runtime>(runtime: &R, words: &[u32]) -> Result<R::Buffer> {
     let mut buffer = runtime.allocate(words.len())?;
     runtime.upload(words, &mut buffer)?;
     runtime.wait().map(|()| buffer)

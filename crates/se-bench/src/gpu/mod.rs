@@ -1,9 +1,10 @@
 //! The subjects of the GPU rows: we, the CUDA driver's own calls, and cudarc's safe API.
 //!
-//! On hardware they need only the NVIDIA driver. On the simulator they run and are checked, but
+//! On hardware they need only the NVIDIA driver, and cuBLAS for its row. On the simulator they run and are checked, but
 //! give no times.
 
 pub mod calls;
+pub mod gemm;
 pub mod jobs;
 mod ours;
 mod raw;

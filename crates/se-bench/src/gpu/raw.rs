@@ -20,7 +20,7 @@ const MAX_BUFFERS: usize = 12;
 pub struct Raw(Rc<Arc<CudaStream>>);
 
 pub struct Buffer {
-    address: sys::CUdeviceptr,
+    pub(super) address: sys::CUdeviceptr,
     len: usize,
     owner: Raw,
 }

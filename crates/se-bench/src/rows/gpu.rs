@@ -1,5 +1,8 @@
 //! The rows on an NVIDIA GPU.
 
+use se_platform::library::DataType::{F16, F32};
+
+use crate::gpu::gemm::Products;
 use crate::gpu::jobs::{Allocations, Launches, Uploads};
 use crate::gpu::replay::Replays;
 use crate::gpu::{against_tracked, entrants};
@@ -21,6 +24,7 @@ pub fn cases() -> Vec<Case> {
         replays(),
         super::row("gpu-alloc", 4.0, entrants, Allocations(&[MIB]), &allocations),
         super::row("gpu-upload", 1.5, entrants, Uploads(256 * MIB), &uploads),
+        products(),
     ];
     rows.into_iter().flatten().collect()
 }
@@ -51,4 +55,24 @@ fn replays() -> Vec<Case> {
     let rebind = [("rebind", Replays { rebind: true, ..chain })];
     cases.extend(super::row("gpu-replay/launches", 2.0, Replays::against_launches, chain, &rebind));
     cases
+}
+
+/// The small ones show what a call costs on the host.
+fn products() -> Vec<Case> {
+    let products = |data_type, shape| Products { shape, data_type };
+    let variants = [
+        ("64", products(F32, [64, 64, 64, 1])),
+        ("512", products(F32, [512, 512, 512, 1])),
+        ("thin", products(F32, [8, 4096, 4096, 1])),
+        ("deep", products(F32, [64, 64, 65_536, 1])),
+        ("batched", products(F32, [128, 128, 64, 256])),
+        ("f16", products(F16, [4096, 4096, 4096, 1])),
+    ];
+    super::row(
+        "gpu-gemm",
+        0.98,
+        Products::entrants,
+        products(F32, [4096, 4096, 4096, 1]),
+        &variants,
+    )
 }
