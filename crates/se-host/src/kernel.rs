@@ -30,7 +30,7 @@ impl Kernel {
     /// # Safety
     ///
     /// As for [`HostFunction::call`], with groups running at once.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn launch(
         &self,
         scheduler: &Arc<Scheduler>,

@@ -268,6 +268,7 @@ impl Lane {
     /// # Safety
     ///
     /// `op` is the next in the queue, and the caller has the claim.
+    #[inline(always)]
     unsafe fn execute(&self, op: &Op, number: u64, turn: &mut Turn, nesting: u32) -> Option<Stop> {
         // SAFETY: the core keeps a command's memory valid and free of conflicts until it is complete.
         unsafe {
