@@ -176,7 +176,7 @@ fn compare_pool(lab: &mut Lab, pool: &Pool2d) -> Outcome {
 
 /// Rows and their length. The first are many or long enough to be shared between threads.
 fn matrix_shape(lab: &mut Lab, round: usize) -> [usize; 2] {
-    let large = [[400, 37], [3, 9001]].get(round).copied();
+    let large = [[400, 37], [3, 9001], [1000, 10], [70, 21]].get(round).copied();
     large.unwrap_or_else(|| [lab.size_or_none(5), lab.size_or_none(300)])
 }
 
@@ -202,6 +202,11 @@ cases!(
                 Conv2d::new(images(1, 30, [21, 23]), 2, same),
                 Conv2d::new(images(5, 6, [19, 18]), 4, same.stride([2, 1])).groups(2),
                 Conv2d::new(images(3, 20, [15, 14]), 5, Window::new([1, 1])),
+                Conv2d::new(
+                    images(2, 17, [13, 14]),
+                    16,
+                    Window { padding: [[3, 0], [0, 1]], ..same },
+                ),
                 Conv2d::new(images(1, 40, [3, 4]), 70, same),
                 Conv2d::new(images(2, 18, [14, 19]), 18, same).groups(18),
             ] {
@@ -241,6 +246,23 @@ cases!(
                 sink.conv2d(&conv, x, w, None, Activation::Relu, y)
             })?;
         }
+    }
+
+    fn an_infinity_reaches_only_its_own_windows_and_stays_one(rig: &Rig) {
+        let (lab, conv) = (
+            &mut Lab::new(rig)?,
+            Conv2d::new(Images::nhwc(1, 22, 22, 16), 16, Window::new([3, 3])),
+        );
+        let mut x = vec![1.0; conv.input.len()];
+        x[place(&conv.input, 0, 5, [9, 9])] = f64::INFINITY;
+        let reached = |pixel: usize| [pixel / 20, pixel % 20].iter().all(|at| (7..=9).contains(at));
+        let y = Vec::from_iter(
+            (0..20 * 20 * 16).map(|at| if reached(at / 16) { f64::INFINITY } else { 144.0 }),
+        );
+        let (x, w) = (Array::new(F32, x), Array::new(F32, vec![1.0; 9 * 16 * 16]));
+        compare(lab, [&x, &w], (&y, 0.0), conv, |sink, [x, w], y| {
+            sink.conv2d(&conv, x, w, None, Activation::None, y)
+        })?;
     }
 
     fn softmax_matches_the_reference_at_any_scale_and_with_infinities(rig: &Rig) {

@@ -139,6 +139,14 @@ cases!(
         let (shared, deep) =
             (Gemm::new(7, 70, 30).batch(12), Gemm::new(3, 530, 270).transpose_b().beta(2.0));
         compare(lab, [F32; 2], &Gemm { b: Strides::row_major(70), ..shared })?;
+        for gemm in [
+            Gemm::new(1, 37, 700).transpose_b(),
+            Gemm::new(37, 2, 700),
+            Gemm::new(1, 2100, 19).beta(0.5),
+        ] {
+            compare(lab, [BF16; 2], &gemm)?;
+            compare(lab, [F32; 2], &gemm)?;
+        }
         for types in [[F32; 2], [F64; 2], [F16; 2]] {
             compare(lab, types, &deep)?;
         }

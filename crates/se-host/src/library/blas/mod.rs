@@ -4,6 +4,7 @@ mod matrix;
 mod narrow;
 mod product;
 mod scalar;
+mod thin;
 mod trsm;
 mod vector;
 

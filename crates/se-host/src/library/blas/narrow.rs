@@ -44,7 +44,10 @@ impl Narrow for f16 {
 
 impl Narrow for bf16 {
     fn widen(src: &[Self], dst: &mut [f32]) {
-        vectorized!(src.convert_to_f32_slice(dst));
+        // The crate's conversion also quietens NaNs, which the arithmetic will do anyway.
+        vectorized!(for (wide, narrow) in dst.iter_mut().zip(src) {
+            *wide = f32::from_bits(u32::from(narrow.to_bits()) << 16);
+        });
     }
 
     fn round(src: &[f32], dst: &mut [Self]) {
@@ -53,13 +56,22 @@ impl Narrow for bf16 {
 }
 
 impl<I: Narrow, O: Narrow> Product<f32, I, O> {
+    /// The m, n and k of a block.
+    fn block(&self) -> [usize; 3] {
+        let Self { m, n, k, a, b, .. } = *self;
+        // A thin product takes as long as reading its large operand, which is fastest in long runs.
+        let [rows, columns] = [(m, n, a), (n, m, b.transposed())].map(|(len, other, matrix)| {
+            len.min(if other <= 4 && k > SIDE && matrix.strides.column == 1 { 16 } else { SIDE })
+        });
+        [rows, columns, k.min(BLOCK / rows.max(columns))]
+    }
+
     /// # Safety
     ///
     /// As for [`Product::run`].
     pub unsafe fn run_widened(self, threads: &Threads) -> Result<()> {
         self.by_rows().for_tiles(threads, |tile| {
-            let [m, n] = [tile.m, tile.n].map(|len| len.min(SIDE));
-            let k = tile.k.min(BLOCK / m.max(n));
+            let [m, n, k] = tile.block();
             let mut spaces =
                 [Workspace::new(m * k)?, Workspace::new(k * n)?, Workspace::new(m * n)?];
             for rows in steps(0..tile.m, m) {

@@ -54,10 +54,12 @@ impl<T: Scalar, I: Copy, O: Copy> Product<T, I, O> {
     /// The same product, transposed if that makes C's rows its contiguous axis.
     #[inline]
     pub fn by_rows(self) -> Self {
+        if self.c.is_by_rows([self.m, self.n]) { self } else { self.transposed() }
+    }
+
+    #[inline]
+    pub fn transposed(self) -> Self {
         let Self { m, n, a, b, c, .. } = self;
-        if c.is_by_rows([m, n]) {
-            return self;
-        }
         Self { m: n, n: m, a: b.transposed(), b: a.transposed(), c: c.transposed(), ..self }
     }
 
@@ -196,6 +198,10 @@ impl<T: Scalar> Product<T> {
         /// The block of B that is transposed at a time, in bytes of its rows and in rows.
         const PANEL: [usize; 2] = [1024, 256];
         let Self { m, n, k, b, .. } = self;
+        // SAFETY: the caller's promise.
+        if const { !T::TYPE.is_complex() } && unsafe { self.run_if_thin() } {
+            return Ok(());
+        }
         // The crate would turn B's columns into rows one element at a time.
         let turns = b.strides.row == 1 && b.strides.column > 1 && size_of::<T>() <= 8;
         if !(turns && m > 1 && n >= 16 && k >= 16 && m * n > 256) {
@@ -237,7 +243,11 @@ impl<T: Scalar> Product<T> {
                 m,
                 k,
                 c.start,
-                if m == 1 { isize::MAX } else { c.strides.row as isize },
+                if m == 1 {
+                    n as isize * stride(n, c.strides.column)
+                } else {
+                    c.strides.row as isize
+                },
                 stride(n, c.strides.column),
                 beta != T::ZERO,
                 b.start,

@@ -13,7 +13,7 @@ const UNIT: usize = 1024;
 const PARTIAL_SUMS: usize = 256;
 
 fn total_ns<T>(len: usize, strides: [usize; 2]) -> f32 {
-    len as f32 * if strides == [1, 1] { size_of::<T>() as f32 * 0.015 } else { 0.5 }
+    len as f32 * if strides == [1, 1] { size_of::<T>() as f32 * 0.02 } else { 0.5 }
 }
 
 pub fn axpy<T: Scalar>(
@@ -100,5 +100,10 @@ fn dense_dot<T: Scalar>(x: &[T], y: &[T], conjugate: bool) -> T {
         }
     }
     let rest = total(x_rest.iter().zip(y_rest).map(|(x, &y)| x.conjugate_if(conjugate) * y));
-    rest + total(sums.into_iter())
+    for half in [32, 16, 8, 4, 2, 1] {
+        for lane in 0..half {
+            sums[lane] = sums[lane] + sums[lane + half];
+        }
+    }
+    rest + sums[0]
 }

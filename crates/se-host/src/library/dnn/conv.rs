@@ -7,7 +7,9 @@ use se_core::Result;
 use se_core::dnn::{Activation, Conv2d, Images, Layout, Pass, Patches};
 
 use super::depthwise::Depthwise;
-use super::sweep::{Sweep, gather_strided, zip};
+use super::sweep::{Sweep, zip};
+use super::unfold::{fold, unfold};
+use super::winograd::Winograd;
 use crate::library::blas::Product;
 use crate::library::threads::{Shared, Threads, share};
 use crate::library::workspace::Workspace;
@@ -23,6 +25,7 @@ const PARTIAL_LIMIT: usize = 16 << 20;
 
 pub struct Conv {
     conv: Conv2d,
+    output: Images,
     patches: Patches,
     sweep: Sweep,
 }
@@ -30,7 +33,7 @@ pub struct Conv {
 impl Conv {
     pub fn new(conv: &Conv2d, output: &Images) -> Self {
         let sweep = Sweep::new(&conv.input, &conv.window, output);
-        Self { conv: *conv, patches: Patches::new(conv, output), sweep }
+        Self { conv: *conv, output: *output, patches: Patches::new(conv, output), sweep }
     }
 
     /// A product for each channel would be too small to pay.
@@ -61,10 +64,10 @@ impl Conv {
         mut body: impl FnMut(Range<usize>, &mut [f32]) -> Result<()>,
     ) -> Result<()> {
         let per_pixel = self.patches.per_pixel();
-        let most = (CACHED / per_pixel).max(LEAST_PIXELS).min(LIMIT / per_pixel).max(1);
+        let most = (CACHED / per_pixel / 16 * 16).max(LEAST_PIXELS).min(LIMIT / per_pixel).max(1);
         let run =
             if self.conv.input.layout == Layout::Nchw { self.per_image() } else { pixels.len() };
-        let len = run.div_ceil(run.div_ceil(most).max(1)).next_multiple_of(most.min(16));
+        let len = run.div_ceil(run.div_ceil(most).max(1)).next_multiple_of(16).min(most);
         let per_pixel = if self.is_pointwise() { 0 } else { per_pixel };
         let mut space = Workspace::new(len.min(pixels.len()) * per_pixel)?;
         self.patches.pieces(pixels, len).try_for_each(|piece| {
@@ -140,6 +143,11 @@ impl Conv {
         if let Some(depthwise) = self.depthwise() {
             return depthwise.forward(threads, [x, filter, bias], activation, y);
         }
+        if let Some(winograd) = Winograd::new(&self.conv, &self.output, false)
+            && winograd.run(threads, [x, filter, bias], activation, y)?
+        {
+            return Ok(());
+        }
         let (y, filters) = (Shared::new(y), self.conv.filters);
         self.spread(threads, self.patches.pixels(), |threads, pixels| {
             self.for_pieces(pixels, |piece, space| {
@@ -176,6 +184,11 @@ impl Conv {
         if let Some(depthwise) = self.depthwise() {
             return depthwise.input_gradient(threads, filter, dy, dx);
         }
+        if let Some(winograd) = Winograd::new(&self.conv, &self.output, true)
+            && winograd.run(threads, [dy, filter, &[]], Activation::None, dx)?
+        {
+            return Ok(());
+        }
         let (dx, Images { layout, batch, channels, size: [height, width] }) =
             (Shared::new(dx), self.conv.input);
         let across = self.sweep.across.positions;
@@ -191,36 +204,19 @@ impl Conv {
                 return self.for_pieces(pixels, |piece, _| multiply(&piece, dx.pointer()));
             }
             // SAFETY: only parts of this thread's rows are asked for, one at a time.
-            let part = |start: usize, len: usize| unsafe { dx.part(start..start + len) };
+            let part = |range| unsafe { dx.part(range) };
             for image in rows.start / height..rows.end.div_ceil(height) {
                 let (first, planes) =
                     (image * height, if layout == Layout::Nchw { channels } else { 1 });
                 let (top, bottom) = (rows.start.max(first) - first, (rows.end - first).min(height));
                 let len = width * self.sweep.depth;
                 for plane in image * planes..(image + 1) * planes {
-                    part((plane * height + top) * len, (bottom - top) * len).fill(0.0);
+                    part((plane * height + top) * len..(plane * height + bottom) * len).fill(0.0);
                 }
             }
             self.for_pieces(pixels, |piece, space| {
                 multiply(&piece, space.as_mut_ptr())?;
-                vectorized!(self.for_runs(
-                    &piece,
-                    #[inline(always)]
-                    |run| {
-                        if rows.contains(&run.row) {
-                            let (dx, terms) =
-                                (part(run.image, run.span()), &space[run.patches..][..run.len]);
-                            if run.stride == 1 {
-                                zip(dx, terms, |dx, term| *dx += term);
-                            } else {
-                                dx.iter_mut()
-                                    .step_by(run.stride)
-                                    .zip(terms)
-                                    .for_each(|(dx, term)| *dx += term);
-                            }
-                        }
-                    }
-                ));
+                fold(&self.conv, &self.sweep, [&piece, &rows], space, part);
                 Ok(())
             })
         })
@@ -255,83 +251,8 @@ impl Conv {
         if self.is_pointwise() {
             return x;
         }
-        if self.conv.window.padding != [[0; 2]; 2] {
-            space.fill(0.0);
-        }
-        vectorized!(self.for_runs(
-            piece,
-            #[inline(always)]
-            |run| {
-                let (dst, src) =
-                    (&mut space[run.patches..][..run.len], &x[run.image..][..run.span()]);
-                gather_strided(dst, src, run.stride, |dst, src| *dst = src);
-            }
-        ));
+        unfold(&self.conv, &self.sweep, piece, x, space);
         space
-    }
-
-    /// Calls `visit` with runs that cover all of a piece's patches but the padding.
-    #[inline(always)]
-    fn for_runs(&self, piece: &Range<usize>, mut visit: impl FnMut(Run)) {
-        let Sweep { down, across, .. } = self.sweep;
-        let Conv2d { input: Images { layout, channels, .. }, groups, .. } = self.conv;
-        let (taps, grouped) = (down.taps * across.taps, channels / groups);
-        for output_row in piece.start / across.positions..piece.end.div_ceil(across.positions) {
-            let first = output_row * across.positions;
-            let positions =
-                piece.start.saturating_sub(first)..across.positions.min(piece.end - first);
-            let image = output_row / down.positions;
-            for (tap_row, row) in self.sweep.rows_under(output_row) {
-                if layout == Layout::Nchw {
-                    for track in &self.sweep.tracks {
-                        let start = positions.start.max(track.positions.start);
-                        let len = positions.end.min(track.positions.end).saturating_sub(start);
-                        for channel in 0..if len == 0 { 0 } else { channels } {
-                            let line = row + (image * (channels - 1) + channel) * down.len;
-                            let tap = channel * taps + tap_row * across.taps + track.tap;
-                            let patches = tap * piece.len() + first + start - piece.start;
-                            let image = line * across.len + across.pixel(start, track.tap);
-                            visit(Run { patches, image, len, stride: across.stride, row });
-                        }
-                    }
-                    continue;
-                }
-                for position in positions.clone() {
-                    let inside = across.inside(position);
-                    // With one group and no gaps, neighbouring taps are neighbours in both.
-                    let joined = if groups == 1 && across.dilation == 1 { inside.len() } else { 1 };
-                    let mut tap = inside.start;
-                    while tap < inside.end {
-                        let pixel = (first + position - piece.start) * taps * channels;
-                        let patches = pixel + (tap_row * across.taps + tap) * grouped;
-                        let image = (row * across.len + across.pixel(position, tap)) * channels;
-                        for group in 0..groups {
-                            let (patches, image) =
-                                (patches + group * taps * grouped, image + group * grouped);
-                            visit(Run { patches, image, len: joined * grouped, stride: 1, row });
-                        }
-                        tap += joined;
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// Neighbouring elements of a piece's patches that stand for evenly spaced ones of the input.
-struct Run {
-    patches: usize,
-    image: usize,
-    len: usize,
-    stride: usize,
-    /// The input's row, counted through the images.
-    row: usize,
-}
-
-impl Run {
-    #[inline(always)]
-    fn span(&self) -> usize {
-        (self.len - 1) * self.stride + 1
     }
 }
 

@@ -5,6 +5,8 @@ mod depthwise;
 mod norm;
 mod pool;
 mod sweep;
+mod unfold;
+mod winograd;
 
 use conv::Conv;
 use pool::Pool;

@@ -1,5 +1,6 @@
 //! Softmax and layer norm.
 
+use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 use se_core::Result;
 use se_core::dnn::LayerNorm;
@@ -37,13 +38,15 @@ pub fn softmax(threads: &Threads, len: usize, x: &[f32], y: &mut [f32]) -> Resul
 /// `scale` and `bias` may be empty.
 pub fn layer_norm(
     threads: &Threads,
-    LayerNorm { len, epsilon, .. }: LayerNorm,
+    norm @ LayerNorm { len, epsilon, .. }: LayerNorm,
     [x, scale, bias]: [&[f32]; 3],
     y: &mut [f32],
 ) -> Result<()> {
     let share = 1.0 / len as f64;
     threads.for_rows(y, len, total_ns(x, len, 0.15), |rows, y| {
-        vectorized!(simd => for (y, x) in y.chunks_mut(len).zip(x[rows.start * len..].chunks(len)) {
+        let x = &x[rows.start * len..];
+        let done = vectorized!(simd => short_rows(simd, norm, [x, scale, bias], y));
+        vectorized!(simd => for (y, x) in y[done..].chunks_mut(len).zip(x[done..].chunks(len)) {
             // Measuring from an element keeps a large common offset out of the rounding.
             let mean = (f64::from(x[0]) + sum::<_, false>(simd, x, x[0]) * share) as f32;
             let variance = (sum::<_, true>(simd, x, mean) * share) as f32;
@@ -62,13 +65,42 @@ pub fn layer_norm(
     })
 }
 
+/// Normalises rows that fit one vector, for as long as a whole one can be read, and gives the number of
+/// elements done. What a row writes past its end is overwritten by the next.
+#[inline(always)]
+fn short_rows<S: Simd>(
+    simd: S,
+    LayerNorm { len, epsilon, .. }: LayerNorm,
+    [x, scale, bias]: [&[f32]; 3],
+    y: &mut [f32],
+) -> usize {
+    const LANES: usize = 16;
+    if len > LANES {
+        return 0;
+    }
+    let padded = |values: &[f32], default| {
+        f32x16::from_fn(simd, |lane| values.get(lane).copied().unwrap_or(default))
+    };
+    let (scale, bias, zero) = (padded(scale, 1.0), padded(bias, 0.0), f32x16::splat(simd, 0.0));
+    let inside = f32x16::from_fn(simd, |lane| lane as f32).simd_lt(len as f32);
+    let (share, mut start) = (1.0 / len as f32, 0);
+    while let Some(y) = y.get_mut(start..start + LANES) {
+        let row = inside.select(f32x16::from_slice(simd, &x[start..][..LANES]) - x[start], zero);
+        let row = inside.select(row - row.reduce_sum() * share, zero);
+        let factor = 1.0 / ((row * row).reduce_sum() * share + epsilon).sqrt();
+        (row * factor * scale + bias).store_slice(y);
+        start += len;
+    }
+    start
+}
+
 fn total_ns(x: &[f32], len: usize, element_ns: f32) -> f32 {
     x.len() as f32 * (element_ns + 10.0 / len as f32)
 }
 
 /// If there is a NaN, this is that or any of the others.
 #[inline(always)]
-fn maximum<S: Simd>(simd: S, values: &[f32]) -> f32 {
+pub fn maximum<S: Simd>(simd: S, values: &[f32]) -> f32 {
     let lanes = S::f32s::LEN;
     let Some(last) = values.len().checked_sub(lanes) else {
         return values.iter().fold(f32::NEG_INFINITY, |max, &x| if x > max { x } else { max });

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use se_core::Result;
 use se_core::dnn::{Images, Pool2d, Pooling};
+use se_core::{Result, ensure};
 
+use super::norm::{maximum, sum};
 use super::sweep::{Sweep, row, row_mut, zip};
 use crate::library::threads::Threads;
 use crate::library::workspace::Workspace;
@@ -12,15 +13,33 @@ use crate::library::workspace::Workspace;
 pub struct Pool {
     pooling: Pooling,
     sweep: Sweep,
+    /// The size of a plane, if each is one window of contiguous numbers.
+    whole_planes: Option<usize>,
 }
 
 impl Pool {
     pub fn new(pool: &Pool2d, output: &Images) -> Self {
-        Self { pooling: pool.pooling, sweep: Sweep::new(&pool.input, &pool.window, output) }
+        let (Pool2d { pooling, input, window }, sweep) =
+            (*pool, Sweep::new(&pool.input, &pool.window, output));
+        let whole = sweep.depth == 1 && (window.size, window.padding) == (input.size, [[0; 2]; 2]);
+        Self { pooling, sweep, whole_planes: whole.then_some(input.size[0] * input.size[1]) }
     }
 
     pub fn forward(&self, threads: &Threads, x: &[f32], y: &mut [f32]) -> Result<()> {
         let sweep = &self.sweep;
+        if let Some(len) = self.whole_planes {
+            return threads.for_rows(y, 16, 0.1 * x.len() as f32, |rows, y| {
+                vectorized!(simd => for (y, x) in y.iter_mut().zip(x[16 * rows.start * len..].chunks(len)) {
+                    let total = sum::<_, false>(simd, x, 0.0);
+                    *y = match self.pooling {
+                        Pooling::Max if total.is_nan() && x.iter().any(|x| x.is_nan()) => f32::NAN,
+                        Pooling::Max => maximum(simd, x),
+                        _ => total as f32 / len as f32,
+                    };
+                });
+                Ok(())
+            });
+        }
         threads.for_rows(y, sweep.output_row_len(), sweep.total_ns(), |rows, y| {
             let mut merged = Workspace::new(sweep.input_row_len())?;
             let widths = self.widths()?;
@@ -83,6 +102,12 @@ impl Pool {
 
     /// Each thread takes rows of `dx`, and goes through every window that reaches them.
     pub fn gradient(&self, threads: &Threads, x: &[f32], dy: &[f32], dx: &mut [f32]) -> Result<()> {
+        if let Some(len) = self.whole_planes.filter(|_| self.pooling != Pooling::Max) {
+            return threads.for_rows(dx, len, 0.1 * x.len() as f32, |planes, dx| {
+                dx.chunks_mut(len).zip(&dy[planes]).for_each(|(dx, dy)| dx.fill(dy / len as f32));
+                Ok(())
+            });
+        }
         threads.for_rows(dx, self.sweep.input_row_len(), 2.0 * self.sweep.total_ns(), |rows, dx| {
             dx.fill(0.0);
             match self.pooling {
@@ -118,6 +143,8 @@ impl Pool {
         let Sweep { across, depth, .. } = self.sweep;
         let sweep = &self.sweep;
         let (input_len, output_len) = (sweep.input_row_len(), sweep.output_row_len());
+        let taps = sweep.down.taps.min(sweep.down.len) * sweep.tracks.len();
+        ensure!(u32::try_from(taps).is_ok(), Unsupported, "a window has {taps} taps, over 2^32");
         // Each window's best so far: its rank, then which row and track it came from.
         let (mut best, mut places) = (Workspace::<i64>::new(output_len)?, Vec::new());
         let best = &mut *best;

@@ -40,6 +40,12 @@ impl Axis {
         position * self.stride + tap * self.dilation - self.padding
     }
 
+    /// The positions at which every tap is inside.
+    pub fn wholly_inside(&self) -> Range<usize> {
+        let [first, last] = [0, self.taps - 1].map(|tap| self.over(tap..tap + 1, 0..self.len));
+        first.start..last.end
+    }
+
     /// The positions at which some of `taps` may be over some of `pixels`.
     fn over(&self, taps: Range<usize>, pixels: Range<usize>) -> Range<usize> {
         let before = |pixel: usize, tap: usize| {

@@ -50,7 +50,9 @@ impl<T: Real> RealFft<T> {
         let (work, scratch) = scratch.split_at_mut(self.line.len());
         for (signal, spectrum) in signals.chunks(len).zip(spectra.chunks_mut(half + 1)) {
             if len % 2 == 1 {
-                work.iter_mut().zip(signal).for_each(|(work, &x)| *work = Complex::new(x, zero));
+                vectorized!(for (work, &x) in work.iter_mut().zip(signal) {
+                    *work = Complex::new(x, zero);
+                });
                 self.line.process_with_scratch(work, scratch);
                 spectrum.copy_from_slice(&work[..=half]);
                 spectrum[0].im = zero;
