@@ -10,6 +10,17 @@ import time
 from typing import Any
 
 
+def settle() -> None:
+    """Waits until no thread of the peer spins, so that it cannot slow the next subject."""
+    window = 0.005
+    for _ in range(1000):
+        before = time.process_time()
+        time.sleep(window)
+        if time.process_time() - before < window / 10:
+            return
+    sys.exit("a thread is still busy long after the peer finished")
+
+
 def main() -> None:
     source, *arguments = sys.argv[1:]
     # Only replies may reach the pipe, whatever the peer prints.
@@ -27,7 +38,9 @@ def main() -> None:
         call, count = getattr(peer, method), int(number)
         start = time.perf_counter_ns()
         call(count)
-        print(time.perf_counter_ns() - start, file=replies, flush=True)
+        elapsed = time.perf_counter_ns() - start
+        settle()
+        print(elapsed, file=replies, flush=True)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ mod event_hop;
 mod gpu;
 mod grid;
 mod infeed;
+mod libraries;
 mod operations;
 mod relayout;
 mod replay;
@@ -27,6 +28,7 @@ const ALL: &[fn() -> Vec<Case>] = &[
     replay::cases,
     relayout::cases,
     infeed::cases,
+    libraries::cases,
     operations::cases,
     gpu::cases,
 ];
