@@ -43,6 +43,9 @@ mod tracing {}
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/checked-mode.md")]
 mod checked_mode {}
+#[cfg(all(doctest, feature = "dnn", feature = "fft", feature = "rng"))]
+#[doc = include_str!("../../../docs/libraries.md")]
+mod libraries {}
 #[cfg(all(doctest, feature = "dlpack"))]
 #[doc = include_str!("../../../docs/dlpack.md")]
 mod dlpack {}
