@@ -28,7 +28,19 @@ fn real_signals_need_not_be_aligned_as_complex_numbers() {
             stream.fft(&plan(FftKind::RealForward), x.slice(1..).unwrap(), &mut spectrum).unwrap();
             stream.fft(&plan(FftKind::RealInverse), &spectrum, y.slice_mut(1..).unwrap()).unwrap();
             assert_eq!(stream.download(&y).unwrap(), [0.0, 1.0, 2.0, 3.0, 4.0]);
-            drop((x, y, spectrum, stream));
+
+            // Binding one and then the other changes what the graph must do.
+            let recorder = stream.executor().recorder();
+            let (signal, out) =
+                (recorder.slot::<f32>("x", 4), recorder.slot::<Complex32>("out", 3));
+            recorder.fft(&plan(FftKind::RealForward), &signal.unwrap(), &mut out.unwrap()).unwrap();
+            let graph = recorder.finish().unwrap();
+            for (start, sum) in [(0, 15.0), (1, 10.0), (0, 15.0)] {
+                let signal = Binding::read("x", x.slice(start..start + 4).unwrap());
+                stream.submit(&graph, [signal, Binding::write("out", &mut spectrum)]).unwrap();
+                assert_eq!(stream.download(&spectrum).unwrap()[0], Complex32::from(sum));
+            }
+            drop((graph, x, y, spectrum, stream));
             assert_no_leak(sim, "after transforms");
         }
     });
