@@ -1,29 +1,44 @@
 //! The commonest functions of `f32` as plain arithmetic, which vectorises where a call would not.
 //!
-//! Each is within a few units in the last place. Denormals may count as zero.
+//! Each is within 8 units in the last place. Denormals may count as zero.
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 use crate::builder::{Flat, Operand};
-use crate::scalar::{Class, Math, Type};
+use crate::scalar::{Class, Math, Prim, Type};
 
-/// Adding this rounds a small number to a whole one, which is then the sum's low bits.
-const ROUNDER: f64 = (3 << 22) as f64;
 /// The first bits of ln 2, so few that its multiples are exact.
 const LN_2_HEAD: f64 = 355.0 / 512.0;
+
+// Minimax fits for the relative error of the function that uses each. Constant terms are first.
+
+/// `exp x`, from 0 to ln 2.
+const EXP: [f64; 6] = [1.0, 1.00000596, 0.499870827, 0.167554957, 3.90625387e-2, 1.1669441e-2];
+/// `tanh(x) / x` as a ratio of polynomials in `x^2`, from 0 to 9. After that, tanh comes out over 1.
+const TANH: [[f64; 5]; 2] = [
+    [1.0, 0.133839712, 3.49898566e-3, 2.06610894e-5, 1.34195774e-8],
+    [1.0, 0.467172921, 2.58901659e-2, 3.29102128e-4, 7.8046304e-7],
+];
+/// `ln(1 - erf x) / x`, from 0 to 4.
+#[rustfmt::skip]
+const LOG_ERFC: [f64; 8] = [
+    -1.12837921, -0.636616499, -0.102814399, 1.93216832e-2,
+    -2.05672049e-4, -1.25177707e-3, 3.81011014e-4, -4.0709296e-5,
+];
 
 pub fn unary(function: Math, x: Flat<'_>) -> Option<Flat<'_>> {
     Some(match function {
         _ if x.ty != Type::F32 => return None,
-        Math::Exp => {
-            let (scale, excess) = exponential_of_any(x);
-            excess.mul_add(scale, scale)
-        }
-        Math::Expm1 => less_one(exponential_of_any(x)).unless(x.eq(0), x),
+        Math::Exp => exp(x),
+        Math::Expm1 => exp(x).unless(x.lt(80), expm1(clamp(x, -80.0, 80.0))).unless(x.eq(0), x),
         Math::Tanh => {
-            let size = at_most(x.abs(), 10.0) * 2;
-            let grown = less_one(exponential(size, size.mul_add(LOG2_E, ROUNDER)));
-            (grown / (grown + 2)).with_sign(x)
+            let x = clamp(x, -10.0, 10.0);
+            let [above, below] = TANH.map(|coefficients| polynomial(x * x, &coefficients));
+            clamp(above * x / below, -1.0, 1.0)
+        }
+        Math::Erf => {
+            let size = clamp(x, -4.0, 4.0).abs();
+            expm1(size * polynomial(size, &LOG_ERFC)).abs().with_sign(x)
         }
         Math::Log => log(x),
         Math::Log1p => {
@@ -35,34 +50,36 @@ pub fn unary(function: Math, x: Flat<'_>) -> Option<Flat<'_>> {
     })
 }
 
-/// Cheaper than a minimum, and keeps a NaN as well.
-fn at_most(x: Flat<'_>, limit: f64) -> Flat<'_> {
-    x.unless(x.gt(limit), limit)
+/// Cheaper than a minimum and a maximum, and keeps a NaN as well.
+fn clamp(x: Flat<'_>, low: f64, high: f64) -> Flat<'_> {
+    let x = x.unless(x.lt(low), low);
+    x.unless(x.gt(high), high)
 }
 
-/// The coefficients start with the constant term.
 fn polynomial<'g>(x: Flat<'g>, coefficients: &[f64]) -> Flat<'g> {
     let terms = coefficients.iter().rev().map(|coefficient| coefficient.like(x));
     terms.reduce(|sum, term| sum.mul_add(x, term)).unwrap_or(x)
 }
 
-/// Splits `exp(x)` into `scale * (1 + excess)`, where `scale` is 2 to the power `rounded - ROUNDER`.
-fn exponential<'g>(x: Flat<'g>, rounded: Flat<'g>) -> (Flat<'g>, Flat<'g>) {
-    let power = rounded - ROUNDER;
-    let rest = power.mul_add(LN_2_HEAD - LN_2, power.mul_add(-LN_2_HEAD, x));
+/// A power of 2 and a rest, such that `exp x` is the one times the exponential of the other.
+fn split(x: Flat<'_>, rounding: Prim) -> (Flat<'_>, Flat<'_>) {
+    let power = (x * LOG2_E).unary(rounding);
+    // This sum's low bits are the biased exponent.
+    let scale = (power + ((1 << 23) + 127)).bitcast(Class::Signed) << 23;
+    (scale.bitcast(Class::Float), power.mul_add(LN_2_HEAD - LN_2, power.mul_add(-LN_2_HEAD, x)))
+}
+
+fn exp(x: Flat<'_>) -> Flat<'_> {
+    // At these limits the scale is zero and infinite.
+    let (scale, rest) = split(clamp(x, -88.0, 89.0), Prim::Floor);
+    polynomial(rest, &EXP) * scale
+}
+
+/// For an `x` whose exponential is far from overflow and underflow.
+fn expm1(x: Flat<'_>) -> Flat<'_> {
+    let (scale, rest) = split(x, Prim::RoundEven);
     let series = polynomial(rest, &[2.0, 6.0, 24.0, 120.0, 720.0, 5040.0].map(f64::recip));
-    let scale = ((rounded.bitcast(Class::Signed) + 127) << 23).bitcast(Class::Float);
-    (scale, series.mul_add(rest * rest, rest))
-}
-
-/// At the lower limit the scale is 0, and at the upper one the product overflows.
-fn exponential_of_any(x: Flat<'_>) -> (Flat<'_>, Flat<'_>) {
-    let x = at_most(x.unless(x.lt(-88), -88), 89.0);
-    exponential(x, at_most(x.mul_add(LOG2_E, ROUNDER), ROUNDER + 127.0))
-}
-
-fn less_one<'g>((scale, excess): (Flat<'g>, Flat<'g>)) -> Flat<'g> {
-    excess.mul_add(scale, scale - 1)
+    series.mul_add(rest * rest, rest).mul_add(scale, scale - 1)
 }
 
 /// Takes out the power of 2 that leaves `m` nearest to 1, where `ln m = 2 atanh((m - 1) / (m + 1))`.

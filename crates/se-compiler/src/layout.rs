@@ -23,6 +23,13 @@ impl Axis {
     }
 }
 
+/// The order that undoes this one.
+pub fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut back = Vec::from_iter(0..order.len());
+    back.sort_by_key(|&place| order[place]);
+    back
+}
+
 impl Layout {
     pub fn row_major(dims: &[usize]) -> Self {
         let (mut axes, mut stride) = (SmallVec::new(), 1);

@@ -52,5 +52,9 @@ mod simplify;
 
 pub use executable::Executable;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/compiler.md")]
+mod manual {}
+
 /// How to get the text that this compiler takes.
 const EXPORT: &str = r#"`jax.jit(f).lower(*args).compiler_ir("hlo").as_hlo_text(True)`"#;

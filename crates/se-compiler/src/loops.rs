@@ -17,21 +17,48 @@ pub fn build(graph: &Graph, roles: &[Role], root: Id) -> (Nest, Vec<Id>) {
         Op::Update(ref layout) => (layout.len(), layout.len()),
         _ => (node.len, node.len),
     };
-    let mut lens = vec![results, elements / results];
-    lens.retain(|&len| len > 1);
-    let mut kept = usize::from(results > 1);
-    // The loops start flat, and views split them until every index is linear.
+    // Where each round of the loops is among the elements. They start flat, and views split them
+    // until every index is linear.
+    let mut loops = Layout::row_major(&[results, elements / results]);
+    loops.axes.retain(|axis| axis.len > 1);
+    let (mut kept, mut may_tile) = (usize::from(results > 1), results == elements);
     loop {
-        let nest = Nest { lens: lens.clone(), kept, ..Nest::default() };
+        let nest = Nest { lens: loops.dims(), kept, ..Nest::default() };
         let (arguments, values, known) = Default::default();
         let mut writer = Writer { graph, roles, root, nest, arguments, values, known };
-        let Err(Split { axis, inner }) = writer.write() else {
-            return (writer.nest, writer.arguments);
-        };
-        lens[axis] /= inner;
-        lens.insert(axis + 1, inner);
-        kept += usize::from(axis < kept);
+        let strides = loops.axes.iter().map(|axis| axis.stride).collect();
+        match writer.write(Index { offset: 0, strides, shift: None }) {
+            Err(Split { axis, inner }) => {
+                let whole = loops.axes[axis];
+                loops.axes[axis] = whole.every(inner, whole.len / inner);
+                loops.axes.insert(axis + 1, whole.every(1, inner));
+                kept += usize::from(axis < kept);
+            }
+            Ok(()) if may_tile && let Some(tiled) = tile(&loops, &writer.nest) => {
+                (kept, may_tile, loops) = (tiled.axes.len(), false, tiled);
+            }
+            Ok(()) => return (writer.nest, writer.arguments),
+        }
     }
+}
+
+/// Loops over tiles, if the nest transposes a large array. Else each load would take a cache line.
+fn tile(loops: &Layout, nest: &Nest) -> Option<Layout> {
+    let last = loops.axes.len().checked_sub(1).filter(|_| loops.len() >= 1 << 14)?;
+    let memory = nest.places.iter().filter(|place| place.argument.is_some());
+    let mut far = memory.map(|it| &it.index.strides).filter(|strides| strides[last].abs() >= 16);
+    let along = far.find_map(|strides| strides.iter().position(|stride| stride.abs() == 1))?;
+    let mut tiled = loops.clone();
+    let [columns, rows] = [last, along].map(|axis| {
+        let whole = tiled.axes[axis];
+        let side =
+            [16, 8].into_iter().find(|&it| whole.len.is_multiple_of(it)).unwrap_or(whole.len);
+        tiled.axes[axis] = whole.every(side, whole.len / side);
+        whole.every(1, side)
+    });
+    tiled.axes.extend([rows, columns]);
+    tiled.axes.retain(|axis| axis.len > 1);
+    Some(tiled)
 }
 
 struct Writer<'a> {
@@ -45,10 +72,10 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn write(&mut self) -> Result<(), Split> {
+    /// `each` is the position of a round among the elements.
+    fn write(&mut self, each: Index) -> Result<(), Split> {
         let (node, lens) = (&self.graph.nodes[self.root], &self.nest.lens);
-        let [origin, result, each] =
-            [0, self.nest.kept, lens.len()].map(|it| Index::row_major(lens, it));
+        let [origin, result] = [0, self.nest.kept].map(|it| Index::row_major(lens, it));
         match &node.op {
             Op::Update(layout) => {
                 let value = self.value(node.inputs[1], &each)?;

@@ -1,7 +1,7 @@
 //! Rewrites that depend on how often a node is used, which the builder cannot know.
 
 use crate::graph::{Graph, Node, Op};
-use crate::layout::{Axis, Layout};
+use crate::layout::{Layout, inverse};
 use crate::library::Call;
 
 /// Has BLAS write a product in the order that its only user wants, as gradients and attention do.
@@ -28,11 +28,6 @@ fn rearranged(written: &Layout, view: &Layout) -> Option<Layout> {
     // The orders that keep rows or columns contiguous.
     [[0, 2, 1], [1, 0, 2], [2, 0, 1]].into_iter().find_map(|order| {
         let seen = written.pick(&order);
-        let mut axes = [Axis { len: 0, stride: 0 }; 3];
-        order
-            .into_iter()
-            .zip(Layout::row_major(&seen.dims()).axes)
-            .for_each(|(dim, it)| axes[dim] = it);
-        (seen.merged() == *view).then(|| written.with_axes(axes))
+        (seen.merged() == *view).then(|| Layout::row_major(&seen.dims()).pick(&inverse(&order)))
     })
 }

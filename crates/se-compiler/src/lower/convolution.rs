@@ -9,6 +9,7 @@ use super::value::{Array, count};
 use crate::fault::{Result, refuse, require};
 use crate::graph::Op;
 use crate::hlo::Window;
+use crate::layout::inverse;
 use crate::library::{Call, Convolution};
 use crate::scalar::Type;
 
@@ -74,9 +75,7 @@ impl<'g> Site<'_, 'g> {
         }
 
         let y = convolve(&x, &filter, &window, groups, accumulator(element))?.convert(element)?;
-        let mut back = Vec::from_iter(0..rank);
-        back.sort_by_key(|&dim| result_order[dim]);
-        Ok(y.transpose(&back))
+        Ok(y.transpose(&inverse(&result_order)))
     }
 }
 

@@ -14,6 +14,9 @@ use crate::layout::{Axis, Layout};
 use crate::library::{Call, Product};
 use crate::scalar::Prim;
 
+/// A product of this many multiplications takes less time than a call of BLAS does to start.
+const TINY: usize = 1024;
+
 impl<'g> Site<'_, 'g> {
     pub(super) fn dot(&self) -> Result<Array<'g>> {
         let [lhs, rhs] = self.arrays()?;
@@ -67,8 +70,9 @@ pub fn multiply<'g>(a: &Array<'g>, b: &Array<'g>, element: ElementType) -> Resul
     let is_plain = a.element == b.element && accumulator(a.element) == sums;
     let factors = if is_plain { a.element } else { sums };
     let (a, b) = (a.convert(factors)?, b.convert(factors)?);
+    let is_large = depth > 1 && (rows * depth).saturating_mul(dims[2]) > TINY;
     match data_type(factors).zip(data_type(sums)) {
-        Some((factors, result)) if builder.target.has_blas && depth > 1 => {
+        Some((factors, result)) if builder.target.has_blas && is_large => {
             let ((a, left), (b, right), (ty, parts)) = (matrices(&a), matrices(&b), storage(sums)?);
             let layouts = [left, right, Layout::row_major(&dims)];
             let call = Call::Product(Product { layouts, factors, result }.into());

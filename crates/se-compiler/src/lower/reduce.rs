@@ -8,7 +8,7 @@ use crate::builder::{Builder, Flat};
 use crate::fault::{Result, refuse, require};
 use crate::graph::{Graph, Op};
 use crate::hlo::Window;
-use crate::layout::Layout;
+use crate::layout::{Layout, inverse};
 use crate::scalar::{Prim, Type};
 
 /// The most scalar operations in a reducer.
@@ -16,6 +16,8 @@ const MAX_REDUCER: usize = 1000;
 
 /// The most values that are combined in a row. More would lose precision, and use few threads.
 const LONGEST_RUN: usize = 4096;
+/// The same down columns, where each value takes a cache line that its neighbours will need too.
+const COLUMN_RUN: usize = 256;
 /// The same for a reduction with too few results to fill the device.
 const SHORT_RUN: usize = 64;
 
@@ -63,7 +65,14 @@ impl<'g> Reducer<'g> {
             let plain = Self::monoid(builder, prim, parts[0].ty);
             return self.apply(&self.first(len), &plain.fold(parts, layout, kept));
         }
-        let longest = if len < builder.target.threads { SHORT_RUN } else { LONGEST_RUN };
+        let is_across_rows = layout.axes.last().is_some_and(|axis| axis.stride > 1);
+        let longest = if len < builder.target.threads {
+            SHORT_RUN
+        } else if is_across_rows {
+            COLUMN_RUN
+        } else {
+            LONGEST_RUN
+        };
         if run > longest {
             return self.fold_in_stages(parts, layout, kept, longest);
         }
@@ -96,8 +105,13 @@ impl<'g> Reducer<'g> {
 
         let mut cut = layout.clone().slice(dim, 0, size, pieces);
         cut.axes.insert(dim + 1, axis.every(1, size));
-        let partial = self.fold(parts, &cut, dim + 1);
-        let total = self.fold(&partial, &Layout::row_major(&cut.dims()[..=dim]), kept);
+        // Partial results go in the order of the memory that they are from, so that vectors can too.
+        let mut order = Vec::from_iter(0..cut.axes.len());
+        order[..=dim].sort_by_key(|&it| -cut.axes[it].stride);
+        let sorted = cut.pick(&order);
+        let partial = self.fold(parts, &sorted, dim + 1);
+        let places = Layout::row_major(&sorted.dims()[..=dim]).pick(&inverse(&order[..=dim]));
+        let total = self.fold(&partial, &places, kept);
         if left_over == 0 {
             return total;
         }

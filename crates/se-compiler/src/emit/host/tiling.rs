@@ -38,7 +38,10 @@ impl Tiling {
         let vector_axis = candidates.min_by_key(scattered);
         let (lanes, size) = vector_axis.map_or((1, 0), |axis| (lanes(axis), varying(axis).count()));
         // Several totals hide the latency of adding to each. A long body has no need of that.
+        let has_wide_rows =
+            vector_axis.is_some_and(|it| it < nest.kept && nest.lens[it].is_multiple_of(32));
         let copies = match size {
+            0..=4 if has_wide_rows && !nest.totals.is_empty() => 8,
             0..=8 => 4,
             9..=64 => 2,
             _ => 1,
@@ -48,7 +51,7 @@ impl Tiling {
         let cut = (0..nest.kept).rev().find_map(|axis| {
             let (len, most) = (nest.lens[axis], (GROUP_COST / cost).max(1));
             cost *= len;
-            let step = if vector_axis == Some(axis) { 16 } else { 1 };
+            let step = if vector_axis == Some(axis) { 16.max(lanes * copies) } else { 1 };
             (len > most).then(|| (axis, len.div_ceil(len.div_ceil(most)).next_multiple_of(step)))
         });
         Self { vector_axis, lanes, copies, cut }
