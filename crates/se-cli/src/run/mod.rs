@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use se_compiler::Executable;
 use se_platform::transfer::{ArrayLiteral, ArrayShape, Infeed, Outfeed, TransferManager, npy};
 use se_platform::{Error, ErrorKind, Executor};
@@ -119,11 +119,9 @@ impl Run {
         if given > 0 && given != shapes.len() {
             let mut list = Vec::from_iter(shapes.iter().take(16).map(ToString::to_string));
             list.extend((shapes.len() > list.len()).then(|| "...".into()));
-            return Err(anyhow!(
-                "the program's inputs number {} ({}), and the files {given}",
-                shapes.len(),
-                list.join(", ")
-            ));
+            let (needs, list) = (shapes.len(), list.join(", "));
+            let plural = if needs == 1 { "" } else { "s" };
+            bail!("the program takes {needs} input{plural} ({list}), and is given {given}");
         }
         let sizes = shapes.iter().chain(executable.results()).map(|it| it.device_size() as u64);
         ensure_free(executor, sizes.fold(0, u64::saturating_add), "the inputs and results")?;

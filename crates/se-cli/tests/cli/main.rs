@@ -7,6 +7,7 @@ mod launch;
 mod observing;
 mod outputs;
 mod refusals;
+mod run;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
