@@ -70,3 +70,24 @@ fn a_warm_submission_makes_no_heap_allocation_whatever_it_binds() -> Outcome {
     assert_eq!([stream.download(&ys[0])?, stream.download(&ys[1])?], [[20_000], [40_000]]);
     Ok(())
 }
+
+#[cfg(all(feature = "dnn", feature = "rng"))]
+#[test]
+fn small_warm_library_calls_make_no_heap_allocation() -> Outcome {
+    let (executor, _blocker) = open_blocked()?;
+    let stream = executor.stream()?;
+    let (mut x, mut y) = (stream.zeros::<f32>(16)?, stream.zeros::<f32>(16)?);
+    let mut count_allocations = || {
+        let before = ALLOCATOR.allocations();
+        for _ in 0..2_000 {
+            stream.random_uniform(se_core::rng::Philox::new(1), &mut x)?;
+            stream.gemm(&se_core::blas::Gemm::new(4, 4, 4), &x, &x, &mut y)?;
+            stream.softmax([4, 4], &y, &mut x)?;
+        }
+        stream.synchronize().map(|()| ALLOCATOR.allocations() - before)
+    };
+    assert!(count_allocations()? > 0, "a cold queue grows");
+    (0..2).try_for_each(|_| count_allocations().map(drop))?;
+    assert_eq!(count_allocations()?, 0);
+    Ok(())
+}

@@ -27,6 +27,9 @@ pub struct Product<T, I = T, O = T> {
 
 /// Tiles are cut at multiples of what the widest kernel holds in its registers.
 const TILE_UNIT: [usize; 2] = [6, 64];
+/// The least columns and time of a strip of a tile.
+const STRIP: usize = 128;
+const STRIP_NS: f32 = 200_000.0;
 /// The least depth that is worth a partial result of its own.
 const DEPTH_UNIT: usize = 1024;
 /// About how long an operand's byte takes to come from the outer caches.
@@ -106,6 +109,11 @@ impl<T: Scalar, I: Copy, O: Copy> Product<T, I, O> {
         // A short batch is cut so that each thread gets as many tiles as the others.
         let even = (1..=workers).find(|tiles| (batch * tiles).is_multiple_of(workers));
         let [down, across] = grid([m, n], even.filter(|_| batch < 8 * workers).unwrap_or(1));
+        // Strips of a long tile even out the threads' speeds. They are free if A is used as it lies.
+        let as_it_lies = self.a.strides.column == 1 && size_of::<I>() == size_of::<T>();
+        let strips = (total_ns / (batch * down * across) as f32 / STRIP_NS) as usize;
+        let across =
+            across * strips.min(n / across / STRIP).clamp(1, if as_it_lies { 4 } else { 1 });
         let tiles = down * across;
         threads.for_each(batch * tiles, total_ns, |mut items| {
             items.try_for_each(|item| {

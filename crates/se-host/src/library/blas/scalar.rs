@@ -2,6 +2,7 @@
 
 use std::ops::{Add, Mul, Neg, Sub};
 
+use fearless_simd::SimdFloatElement;
 use se_core::library::{Complex, Complex64, Number};
 
 pub trait Scalar:
@@ -12,6 +13,9 @@ pub trait Scalar:
     + Mul<Output = Self>
     + Neg<Output = Self>
 {
+    /// The type of its parts.
+    type Real: SimdFloatElement + Number;
+
     const ZERO: Self;
     const ONE: Self;
     /// About how long a multiplication and an addition take in a large product.
@@ -27,6 +31,8 @@ pub trait Scalar:
 macro_rules! scalars {
     ($($real:ident $product_ns:literal)*) => {$(
         impl Scalar for $real {
+            type Real = $real;
+
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
             const PRODUCT_NS: f32 = $product_ns;
@@ -49,6 +55,8 @@ macro_rules! scalars {
         }
 
         impl Scalar for Complex<$real> {
+            type Real = $real;
+
             const ZERO: Self = Self::new(0.0, 0.0);
             const ONE: Self = Self::new(1.0, 0.0);
             const PRODUCT_NS: f32 = 4.0 * $product_ns;

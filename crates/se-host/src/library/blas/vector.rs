@@ -1,6 +1,9 @@
 //! Operations on strided vectors.
 
+use fearless_simd::SimdFloatElement;
+use fearless_simd::prelude::*;
 use se_core::Result;
+use se_core::bytemuck::cast_slice;
 use smallvec::{SmallVec, smallvec};
 
 use super::scalar::Scalar;
@@ -72,7 +75,7 @@ pub fn dot<T: Scalar>(
         for (part, sum) in steps(indices.start * per_sum..len, per_sum).zip(sums) {
             *sum = if strides == [1, 1] {
                 let (x, y) = (&x[part.clone()], &y[part]);
-                vectorized!(dense_dot(x, y, conjugate))
+                vectorized!(simd => dense_dot(simd, x, y, conjugate))
             } else {
                 // Short runs keep the rounding error of a long sum down.
                 let term = |at: usize| x[at * x_stride].conjugate_if(conjugate) * y[at * y_stride];
@@ -90,20 +93,38 @@ fn total<T: Scalar>(terms: impl Iterator<Item = T>) -> T {
 }
 
 #[inline(always)]
-fn dense_dot<T: Scalar>(x: &[T], y: &[T], conjugate: bool) -> T {
-    const LANES: usize = 64;
-    let mut sums = [T::ZERO; LANES];
-    let ((x, x_rest), (y, y_rest)) = (x.as_chunks::<LANES>(), y.as_chunks::<LANES>());
-    for (x, y) in x.iter().zip(y) {
-        for lane in 0..LANES {
-            sums[lane] = sums[lane] + x[lane].conjugate_if(conjugate) * y[lane];
+fn dense_dot<S: Simd, T: Scalar>(simd: S, x: &[T], y: &[T], conjugate: bool) -> T {
+    type Vector<S, T> = <<T as Scalar>::Real as SimdFloatElement>::Native<S>;
+    let lanes = Vector::<S, T>::LEN;
+    let step = 4 * lanes * size_of::<T::Real>() / size_of::<T>();
+    let (x, y) = (x.chunks_exact(step), y.chunks_exact(step));
+    let rest = x.remainder().iter().zip(y.remainder());
+    let rest = total(rest.map(|(x, &y)| x.conjugate_if(conjugate) * y));
+    let zero = Vector::<S, T>::splat(simd, T::Real::default());
+    let mut sums = [zero; 4];
+    for (x, y) in x.zip(y) {
+        let (mut left, mut right) = ([zero; 4], [zero; 4]);
+        for index in 0..4 {
+            left[index] = SimdBase::from_slice(simd, &cast_slice(x)[index * lanes..][..lanes]);
+            right[index] = SimdBase::from_slice(simd, &cast_slice(y)[index * lanes..][..lanes]);
+        }
+        if !T::TYPE.is_complex() {
+            for index in 0..4 {
+                sums[index] += left[index] * right[index];
+            }
+            continue;
+        }
+        for pair in [0, 2] {
+            let (a, b) = left[pair].deinterleave(left[pair + 1]);
+            let (c, d) = right[pair].deinterleave(right[pair + 1]);
+            sums = [sums[0] + a * c, sums[1] + b * d, sums[2] + a * d, sums[3] + b * c];
         }
     }
-    let rest = total(x_rest.iter().zip(y_rest).map(|(x, &y)| x.conjugate_if(conjugate) * y));
-    for half in [32, 16, 8, 4, 2, 1] {
-        for lane in 0..half {
-            sums[lane] = sums[lane] + sums[lane + half];
-        }
-    }
-    rest + sums[0]
+    let [ac, bd, ad, bc] = sums;
+    let (real, imaginary) = match (T::TYPE.is_complex(), conjugate) {
+        (false, _) => ((ac + bd) + (ad + bc), zero),
+        (true, false) => (ac - bd, ad + bc),
+        (true, true) => (ac + bd, ad - bc),
+    };
+    rest + cast_slice::<_, T>(&[real.reduce_sum(), imaginary.reduce_sum()])[0]
 }

@@ -305,3 +305,25 @@ pub fn sum_parts(
         Ok(())
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use se_core::dnn::Window;
+
+    use super::*;
+
+    #[test]
+    fn pieces_cover_any_batch_in_bounded_space() -> Result<()> {
+        for input in [Images::nhwc(500, 20, 20, 4000), Images::nchw(3, 4000, 200, 200)] {
+            let conv = Conv2d::new(input, 8, Window::new([3, 3]));
+            let (conv, mut next) = (Conv::new(&conv, &conv.output()?), 0);
+            conv.for_pieces(0..conv.patches.pixels(), |piece, space| {
+                assert!(piece.start == next && space.len() <= LIMIT);
+                next = piece.end;
+                Ok(())
+            })?;
+            assert_eq!(next, conv.patches.pixels());
+        }
+        Ok(())
+    }
+}
