@@ -56,6 +56,8 @@ impl RebuiltStd {
         let mut cargo = command(&format!("cargo {subcommand} -Zbuild-std --target {tuple}"));
         cargo.env("RUSTC", &self.rustc).env("RUSTC_BOOTSTRAP", "1");
         cargo.env("CARGO_TARGET_DIR", self.target.join(folder));
+        // Sanitizers and emulators both slow the tests many times over.
+        cargo.env("SE_HANG_SECONDS", "600");
         cargo
     }
 }

@@ -53,6 +53,7 @@
 //! | `SE_RANDOM_SEED` | The seed of the `random` tests, and of the libraries' shapes | 1 |
 //! | `SE_RANDOM_STEPS` | Their steps on each thread | 1,500 |
 //! | `SE_RANDOM_THREADS` | Their threads | 4 |
+//! | `SE_HANG_SECONDS` | How long any other test may take | 60 |
 
 #[cfg(feature = "gpu")]
 pub mod gpu;

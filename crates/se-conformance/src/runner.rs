@@ -3,12 +3,13 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use parking_lot::RwLock;
 
 use crate::rig::{Rig, Subject};
-use crate::support::{Outcome, PATIENCE};
+use crate::support::{Outcome, PATIENCE, setting};
 use crate::topics::{Pace, TOPICS};
 use crate::{Ability, Harness};
 
@@ -64,13 +65,15 @@ fn run_case(subject: Arc<Subject>, case: &'static Case, pace: Pace) -> Result<()
     let _alone = alone.then(|| DEVICE.write());
     let _together = (!alone).then(|| DEVICE.read());
 
+    let limit = setting("SE_HANG_SECONDS", 2 * PATIENCE.as_secs() as usize)?;
+    let limit = Duration::from_secs(limit as u64);
     let (report, outcome) = channel();
     std::thread::Builder::new().name(case.name.into()).spawn(move || {
         let _ = report.send(Rig::new(subject).and_then(|rig| (case.test)(&rig)));
     })?;
     let outcome = match pace {
         Pace::Unbounded | Pace::OnRequest => outcome.recv().map_err(RecvTimeoutError::from),
-        Pace::Together | Pace::Alone => outcome.recv_timeout(2 * PATIENCE),
+        Pace::Together | Pace::Alone => outcome.recv_timeout(limit),
     };
     match outcome {
         Ok(outcome) => outcome.map_err(|error| format!("{error:?}").into()),
