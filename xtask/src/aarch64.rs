@@ -12,12 +12,12 @@ const TESTED: [&str; 3] = ["se-core", "se-host", "se-transfer"];
 
 pub fn check(emulate: bool) -> Result<()> {
     let (std, mut row) = (RebuiltStd::find()?, Row::new("cargo check for aarch64"));
-    let mut check = std.cargo("check", TUPLE, "aarch64");
+    let mut check = std.cargo("check -Zbuild-std", TUPLE, "aarch64");
     row.run_check(check.arg("--workspace").arg(features(|_| true)?))?;
     let mut rows = vec![row];
 
     if emulate {
-        let mut test = std.cargo("test", TUPLE, "aarch64");
+        let mut test = std.cargo("test -Zbuild-std", TUPLE, "aarch64");
         test.args(TESTED.map(|name| format!("--package={name}")));
         test.args(["--tests", "--no-fail-fast"]).arg(features(|name| TESTED.contains(&name))?);
         test.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");

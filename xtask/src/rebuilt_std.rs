@@ -51,9 +51,10 @@ impl RebuiltStd {
         Ok(Self { host, rustc, target })
     }
 
-    /// `cargo SUBCOMMAND` for `tuple`. Other flags rebuild everything, so each set gets a `folder`.
+    /// `cargo SUBCOMMAND` for `tuple`, which can take `-Zbuild-std`. Other flags rebuild everything, so
+    /// each set gets a `folder`.
     pub fn cargo(&self, subcommand: &str, tuple: &str, folder: &str) -> Command {
-        let mut cargo = command(&format!("cargo {subcommand} -Zbuild-std --target {tuple}"));
+        let mut cargo = command(&format!("cargo {subcommand} --target {tuple}"));
         cargo.env("RUSTC", &self.rustc).env("RUSTC_BOOTSTRAP", "1");
         cargo.env("CARGO_TARGET_DIR", self.target.join(folder));
         // Sanitizers and emulators both slow the tests many times over.

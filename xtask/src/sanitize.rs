@@ -26,11 +26,12 @@ pub enum Sanitizer {
 pub fn run(only: Option<Sanitizer>, arguments: &[OsString]) -> Result<()> {
     let (std, mut rows) = (RebuiltStd::find()?, Vec::new());
     for sanitizer in only.map_or(Sanitizer::value_variants().to_vec(), |only| vec![only]) {
-        let (name, options) = match sanitizer {
-            Sanitizer::Address => ("address", "ASAN_OPTIONS"),
-            Sanitizer::Thread => ("thread", "TSAN_OPTIONS"),
+        let (name, options, subcommand) = match sanitizer {
+            Sanitizer::Address => ("address", "ASAN_OPTIONS", "test"),
+            // It reports false races unless it sees the standard library's synchronisation.
+            Sanitizer::Thread => ("thread", "TSAN_OPTIONS", "test -Zbuild-std"),
         };
-        let mut test = std.cargo("test", &std.host, &format!("sanitize-{name}"));
+        let mut test = std.cargo(subcommand, &std.host, &format!("sanitize-{name}"));
         test.args(["--workspace", "--tests", "--no-fail-fast"]);
         test.args(LEFT_OUT.map(|name| format!("--exclude={name}")));
         test.arg(features(|name| !LEFT_OUT.contains(&name))?).arg("--").args(arguments);
