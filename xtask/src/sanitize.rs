@@ -35,7 +35,10 @@ pub fn run(only: Option<Sanitizer>, arguments: &[OsString]) -> Result<()> {
         test.args(["--workspace", "--tests", "--no-fail-fast"]);
         test.args(LEFT_OUT.map(|name| format!("--exclude={name}")));
         test.arg(features(|name| !LEFT_OUT.contains(&name))?).arg("--").args(arguments);
-        test.env("RUSTFLAGS", format!("-Zsanitizer={name}")).env(options, OPTIONS);
+        // The simulator is a shared library, which finds the sanitizer's runtime in the program.
+        test.env("RUSTFLAGS", format!("-Zsanitizer={name} -Clink-arg=-rdynamic"));
+        // Every error would capture a backtrace, which is slow here. Reports have their own.
+        test.env(options, OPTIONS).env("RUST_LIB_BACKTRACE", "0");
         // A vendor's driver is not instrumented, and the simulator is.
         test.env(SIMULATOR_SEED, "1");
         let mut row = Row::new(&format!("{name} sanitizer"));
