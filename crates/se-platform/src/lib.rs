@@ -23,32 +23,10 @@
 //! | `ndarray` | Conversions between literals and `ndarray` arrays |
 //! | `serde` | `Serialize` for device descriptions |
 
+#[cfg(any(doctest, test))]
+mod manual;
 #[cfg(doctest)]
 mod misuse;
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-mod readme {}
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/guide.md")]
-mod guide {}
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/command-buffers.md")]
-mod command_buffers {}
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/back-ends.md")]
-mod back_ends {}
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/tracing.md")]
-mod tracing {}
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/checked-mode.md")]
-mod checked_mode {}
-#[cfg(all(doctest, feature = "dnn", feature = "fft", feature = "rng"))]
-#[doc = include_str!("../../../docs/libraries.md")]
-mod libraries {}
-#[cfg(all(doctest, feature = "dlpack"))]
-#[doc = include_str!("../../../docs/dlpack.md")]
-mod dlpack {}
 
 pub use se_core::*;
 #[cfg(feature = "cuda")]
