@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use se_platform::transfer::ArrayLiteral;
 use se_platform::{ErrorKind, Executor, KernelTime, Stream, Trace};
 
@@ -29,9 +29,28 @@ pub struct Timing {
 pub struct PendingTrace(Option<(Trace, File)>);
 
 impl Timing {
-    /// Checks `paths`, and the trace's after them.
-    pub fn check_outputs<'a>(&'a self, paths: impl Iterator<Item = &'a Path>) -> Result<Outputs> {
-        Outputs::check(paths.chain(self.trace.as_deref()))
+    /// Checks `paths`, and the trace's after them. An array may replace an input, but the trace may
+    /// not, and nothing may replace the code.
+    pub fn check_outputs<'a>(
+        &'a self,
+        code: &Path,
+        mut inputs: impl Iterator<Item = &'a Path>,
+        paths: impl Iterator<Item = &'a Path>,
+    ) -> Result<Outputs> {
+        let paths = Vec::from_iter(paths.chain(self.trace.as_deref()));
+        let spares_code = !paths.iter().any(|path| is_same_file(path, code));
+        ensure!(spares_code, "an output would replace the code, {}", code.display());
+        let outputs = Outputs::check(paths)?;
+        if let Some(trace) = &self.trace {
+            // `--trace` taken for a flag swallows the input that follows it.
+            let is_array = trace.extension().is_some_and(|it| it.eq_ignore_ascii_case("npy"));
+            ensure!(
+                !is_array && !inputs.any(|input| is_same_file(input, trace)),
+                "--trace takes the JSON file to write, and {} is an array",
+                trace.display()
+            );
+        }
+        Ok(outputs)
     }
 
     pub fn start_trace(&self, executor: &Executor) -> Result<PendingTrace> {
@@ -44,6 +63,10 @@ impl Timing {
         };
         self.trace.as_ref().map(start).transpose().map(PendingTrace)
     }
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    matches!((a.canonicalize(), b.canonicalize()), (Ok(a), Ok(b)) if a == b)
 }
 
 impl PendingTrace {

@@ -64,10 +64,14 @@ impl SharedLibrary {
     }
 
     fn find(&self, symbol: &str, kind: SymbolKind, what: &str) -> Result<(*mut c_void, usize)> {
-        let &(found, bytes) = self
-            .symbols
-            .get(symbol)
-            .ok_or_else(|| error!(NotFound, "there is no symbol `{symbol}`"))?;
+        let &(found, bytes) = self.symbols.get(symbol).ok_or_else(|| {
+            let mangled = format!("_Z{}{symbol}", symbol.len());
+            let name = self.symbols.keys().filter(|name| name.starts_with(&mangled)).min();
+            let advice = name.map_or_else(String::new, |name| {
+                format!(", but there is the C++ name `{name}`: declare it `extern \"C\"`")
+            });
+            error!(NotFound, "there is no symbol `{symbol}`{advice}")
+        })?;
         // Hand-written assembly often leaves a symbol's kind unknown.
         ensure!(
             found == kind || found == SymbolKind::Unknown,

@@ -18,6 +18,14 @@ pub enum Argument {
 }
 
 impl Argument {
+    /// The file that it is read from.
+    pub fn input(&self) -> Option<&Path> {
+        match self {
+            Self::In(path) | Self::InOut(path, _) => Some(path),
+            Self::Out(..) | Self::Scalar(_) => None,
+        }
+    }
+
     /// The file that it is written to.
     pub fn output(&self) -> Option<&Path> {
         match self {

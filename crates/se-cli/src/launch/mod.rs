@@ -56,7 +56,9 @@ pub struct Launch {
 impl Launch {
     pub fn run(self) -> Result<()> {
         let Arguments(arguments) = &self.arguments;
-        let outputs = self.timing.check_outputs(arguments.iter().filter_map(Argument::output))?;
+        let inputs = arguments.iter().filter_map(Argument::input);
+        let paths = arguments.iter().filter_map(Argument::output);
+        let outputs = self.timing.check_outputs(&self.code, inputs, paths)?;
 
         let code = Code::inspect(&self.code)?;
         let platform = self.platform.as_deref().map_or_else(|| code.platform(), Ok)?;

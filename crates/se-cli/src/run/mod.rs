@@ -68,7 +68,8 @@ impl Run {
                 (0..executable.results().len()).map(|at| folder.join(format!("result{at}.npy"))),
             );
         }
-        let outputs = self.timing.check_outputs(paths.iter().map(PathBuf::as_path))?;
+        let [inputs, paths] = [&self.inputs, &paths].map(|it| it.iter().map(PathBuf::as_path));
+        let outputs = self.timing.check_outputs(&self.program, inputs, paths)?;
         // Nothing is at their other ends, so a program that used one would wait for ever.
         let no_feeds = Error::new(ErrorKind::Unsupported, "`se run` has no feeds");
         Infeed::of(executor)?.fail(&no_feeds);
@@ -134,10 +135,13 @@ impl Run {
 }
 
 fn read(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    let bytes = File::open(path)?.take(MAX_PROGRAM_BYTES + 1).read_to_string(&mut text)?;
+    let mut text = Vec::new();
+    let bytes = File::open(path)?.take(MAX_PROGRAM_BYTES + 1).read_to_end(&mut text)?;
     ensure!(bytes as u64 <= MAX_PROGRAM_BYTES, "it is over the limit of {MAX_PROGRAM_BYTES} bytes");
-    Ok(text)
+    String::from_utf8(text).ok().context(
+        "a program is HLO text in UTF-8, and this is not UTF-8. It may be UTF-16, a serialized \
+         module or an input",
+    )
 }
 
 fn load(path: &Path, shape: &ArrayShape) -> Result<ArrayLiteral> {

@@ -47,3 +47,6 @@ const void *crash(const struct frame *frame) {
     *nowhere = frame;
     return NULL;
 }
+
+// What a C++ compiler exports when `extern "C"` is forgotten.
+const void *_Z7mangledPK5frame(const void *frame) { return frame; }

@@ -39,6 +39,8 @@ fn bad_code_is_named_with_its_cause() {
         ("k.c copy", "build a shared library"),
         ("k.ptx copy --platform host", "another platform"),
         ("k.so paste", "no symbol `paste`"),
+        ("k.so mangled", "no symbol `mangled`, but there is the C++ name `_Z7mangledPK5frame`"),
+        ("k.so saxpy --out f32[4]=./k.so", "an output would replace the code, k.so"),
         ("k.so copy --platform tpu", "no platform `tpu`"),
         ("k.so copy --device 1", "no host device 1"),
         ("k.so copy --block 2", "block axis x is 2"),

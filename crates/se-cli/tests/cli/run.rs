@@ -60,6 +60,7 @@ fn the_example_runs_on_the_same_random_inputs_each_time() {
 fn a_failure_names_its_cause_and_leaves_no_file_or_folder() {
     let folder = folder();
     folder.save("short.npy", &[1f32; 3]);
+    folder.save("y", &Folder::Y);
     folder.save("wide.npy", &[1f64; 4]);
     folder.write("bad.hlo", PROGRAM.replace("add(", "sort("));
     folder.write("huge.hlo", "HloModule f ENTRY main { x = f64[1099511627776] parameter(0) }");
@@ -67,7 +68,10 @@ fn a_failure_names_its_cause_and_leaves_no_file_or_folder() {
     folder.write("feed.hlo", feed);
     for (words, cause) in [
         ("none.hlo", "cannot read none.hlo"),
-        ("x.npy", "cannot read x.npy: stream did not contain valid UTF-8"),
+        ("x.npy", "cannot read x.npy: a program is HLO text in UTF-8"),
+        ("f.hlo --trace ./f.hlo", "an output would replace the code, f.hlo"),
+        ("f.hlo --trace x.npy", "--trace takes the JSON file to write, and x.npy is an array"),
+        ("f.hlo x.npy y --trace ./y", "./y is an array"),
         ("bad.hlo", "bad.hlo:5:16: `sum`: the operation `sort` is not supported"),
         ("f.hlo x.npy", "the program takes 2 inputs (f32[4], f32[4]), and is given 1"),
         ("f.hlo x.npy short.npy", "input 1 must be f32[4]: short.npy holds f32[3]"),
