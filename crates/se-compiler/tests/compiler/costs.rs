@@ -37,10 +37,7 @@ fn layers(count: usize) -> String {
              x{next} = f32[8,8] tanh(y{at})\n"
         )
     };
-    module(
-        "",
-        &format!("x0 = f32[8,8] parameter(0)\n{}", String::from_iter((0..count).map(layer))),
-    )
+    module("", &format!("x0 = f32[8,8] parameter(0)\n{}", String::from_iter((0..count).map(layer))))
 }
 
 /// With the only compute thread blocked, this thread also runs the kernels, so those are counted.

@@ -25,6 +25,8 @@ pub fn cases() -> Vec<Case> {
         ("few-rows-t", new(16, 2048, 1024).transpose_b()),
         ("4-rows-t", new(4, 2048, 1024).transpose_b()),
         ("few-columns", new(4096, 10, 512)),
+        ("few-columns-t", new(512, 6, 4096).transpose_a().transpose_b()),
+        ("attention", new(12, 12, 64).batch(1024).transpose_b()),
         ("shallow", new(1024, 1024, 16)),
         ("deep", new(32, 32, 65536)),
     ];
@@ -32,6 +34,7 @@ pub fn cases() -> Vec<Case> {
         ("f64-32", (F64, cube(32))),
         ("c64", (C64, cube(384))),
         ("c64-32", (C64, cube(32))),
+        ("c128-few-rows-t", (C128, new(4, 500, 500).transpose_b())),
         ("c128", (C128, cube(256))),
         ("f16", (F16, cube(512))),
         ("f16-32", (F16, cube(32))),

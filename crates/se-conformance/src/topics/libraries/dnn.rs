@@ -207,6 +207,7 @@ cases!(
                     16,
                     Window { padding: [[3, 0], [0, 1]], ..same },
                 ),
+                Conv2d::new(images(11, 6, [5, 3]), 4, Window { size: [3, 2], ..same }).groups(2),
                 Conv2d::new(images(1, 40, [3, 4]), 70, same),
                 Conv2d::new(images(2, 18, [14, 19]), 18, same).groups(18),
             ] {

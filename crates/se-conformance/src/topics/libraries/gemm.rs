@@ -147,6 +147,9 @@ cases!(
             compare(lab, [BF16; 2], &gemm)?;
             compare(lab, [F32; 2], &gemm)?;
         }
+        let narrow = Gemm::new(1100, 3, 65).transpose_a();
+        compare(lab, [F32; 2], &narrow)?;
+        compare(lab, [C64; 2], &Gemm { m: 70, conjugate_a: true, ..narrow.beta(Complex64::I) })?;
         for types in [[F32; 2], [F64; 2], [F16; 2]] {
             compare(lab, types, &deep)?;
         }

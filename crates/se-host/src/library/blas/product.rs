@@ -206,6 +206,10 @@ impl<T: Scalar> Product<T> {
         /// The block of B that is transposed at a time, in bytes of its rows and in rows.
         const PANEL: [usize; 2] = [1024, 256];
         let Self { m, n, k, b, .. } = self;
+        if n < 16 && m >= 32 && k >= 64 && self.a.strides.row == 1 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_along_columns() };
+        }
         // SAFETY: the caller's promise.
         if const { !T::TYPE.is_complex() } && unsafe { self.run_if_thin() } {
             return Ok(());
@@ -231,6 +235,28 @@ impl<T: Scalar> Product<T> {
                         (panel.as_mut_ptr(), Strides::row_major(width));
                     part.multiply();
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// For a C whose rows would not fill a vector, when A's columns would: makes its transpose first.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run).
+    unsafe fn run_along_columns(self) -> Result<()> {
+        const ROWS: usize = 1024;
+        let mut space = Workspace::<T>::new(ROWS * self.n)?;
+        let sums = Matrix::new(space.as_mut_ptr(), Strides::column_major(ROWS));
+        for part in steps(0..self.m, ROWS).map(|rows| self.tile(0, rows, 0..self.n)) {
+            // SAFETY: the caller's promise, and the space holds the part.
+            unsafe {
+                Self { c: sums, beta: T::ZERO, ..part }.transposed().multiply();
+                part.c.update([0..part.m, 0..part.n], |old, row, column| {
+                    *sums.at(row, column)
+                        + if self.beta == T::ZERO { T::ZERO } else { self.beta * *old }
+                });
             }
         }
         Ok(())

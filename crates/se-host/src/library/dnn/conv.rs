@@ -6,6 +6,7 @@ use std::ops::Range;
 use se_core::Result;
 use se_core::dnn::{Activation, Conv2d, Images, Layout, Pass, Patches};
 
+use super::channels_last::ChannelsLast;
 use super::depthwise::Depthwise;
 use super::sweep::{Sweep, zip};
 use super::unfold::{fold, unfold};
@@ -143,6 +144,11 @@ impl Conv {
         if let Some(depthwise) = self.depthwise() {
             return depthwise.forward(threads, [x, filter, bias], activation, y);
         }
+        if let Some(converted) = ChannelsLast::new(&self.conv, &self.output) {
+            return converted.run(threads, false, [x, filter], y, |conv, [x, filter], y| {
+                conv.forward(threads, [x, filter, bias], activation, y)
+            });
+        }
         if let Some(winograd) = Winograd::new(&self.conv, &self.output, false)
             && winograd.run(threads, [x, filter, bias], activation, y)?
         {
@@ -183,6 +189,11 @@ impl Conv {
     ) -> Result<()> {
         if let Some(depthwise) = self.depthwise() {
             return depthwise.input_gradient(threads, filter, dy, dx);
+        }
+        if let Some(converted) = ChannelsLast::new(&self.conv, &self.output) {
+            return converted.run(threads, true, [dy, filter], dx, |conv, [dy, filter], dx| {
+                conv.input_gradient(threads, filter, dy, dx)
+            });
         }
         if let Some(winograd) = Winograd::new(&self.conv, &self.output, true)
             && winograd.run(threads, [dy, filter, &[]], Activation::None, dx)?

@@ -1,5 +1,6 @@
 //! The layers of neural networks.
 
+mod channels_last;
 mod conv;
 mod depthwise;
 mod norm;
