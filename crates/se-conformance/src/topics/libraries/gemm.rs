@@ -152,6 +152,7 @@ cases!(
         compare(lab, [C64; 2], &Gemm { m: 70, conjugate_a: true, ..narrow.beta(Complex64::I) })?;
         for types in [[F32; 2], [F64; 2], [F16; 2]] {
             compare(lab, types, &deep)?;
+            compare(lab, types, &Gemm::new(9, 14, 48).batch(2).transpose_b().beta(-1.0))?;
         }
     }
 

@@ -28,6 +28,9 @@ pub trait Scalar:
     fn divide_all(values: &mut [Self], by: Self);
 }
 
+/// The widest vector of the parts of a scalar.
+pub type Vector<S, T> = <<T as Scalar>::Real as SimdFloatElement>::Native<S>;
+
 macro_rules! scalars {
     ($($real:ident $product_ns:literal)*) => {$(
         impl Scalar for $real {

@@ -1,7 +1,11 @@
 //! Real products that are too small or too narrow for the `gemm` crate's kernels to get going.
 
+use fearless_simd::prelude::*;
+use se_core::bytemuck::cast_slice;
+
+use super::matrix::Matrix;
 use super::product::Product;
-use super::scalar::Scalar;
+use super::scalar::{Scalar, Vector};
 
 /// The depth that is summed in registers before it goes to C.
 const DEPTH: usize = 512;
@@ -11,20 +15,19 @@ impl<T: Scalar> Product<T> {
     ///
     /// # Safety
     ///
-    /// As for [`run`](Self::run).
+    /// As for [`run`](Self::run), and `T` is real.
     #[inline]
     pub unsafe fn run_if_thin(&self) -> bool {
         let Self { m, n, k, a, b, c, .. } = *self;
+        let has_dots = a.strides.column == 1 && b.strides.row == 1;
         let has_rows = n > 1 && b.strides.column == 1;
         // SAFETY: the caller's promise, and the strides are those that each assumes.
         unsafe {
-            if m == 1
-                && n > 4
-                && (4..64).contains(&k)
-                && a.strides.column == 1
-                && b.strides.row == 1
-            {
+            if has_dots && m == 1 && n > 4 && (4..64).contains(&k) {
                 vectorized!(self.transposed().short_dots());
+            } else if has_dots && m.min(n) >= 4 && m * n <= 256 && k <= 256 && k.is_multiple_of(16)
+            {
+                vectorized!(simd => self.few_dots(simd));
             } else if m == 1 && n >= 64 && has_rows && c.strides.column == 1 {
                 vectorized!(self.sum_of_rows());
             } else if (has_rows && (n <= 8 || (n < 16 && m * k <= 256))) || (n <= 4 && m * k <= 32)
@@ -46,6 +49,23 @@ impl<T: Scalar> Product<T> {
         unsafe {
             let old = if self.beta == T::ZERO { T::ZERO } else { self.beta * *place };
             *place = self.alpha * sum + old;
+        }
+    }
+
+    /// Stores the first `len` of `sums`, or all, along a row.
+    ///
+    /// # Safety
+    ///
+    /// As for [`store`](Self::store).
+    #[inline(always)]
+    unsafe fn store_row<const W: usize>(&self, row: Matrix<T>, sums: [T; W], len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.beta == T::ZERO && row.strides.column == 1 && len >= W {
+                *row.start.cast() = sums.map(|sum| self.alpha * sum);
+            } else {
+                (0..W.min(len)).for_each(|lane| self.store(row.at(0, lane), sums[lane]));
+            }
         }
     }
 
@@ -108,11 +128,7 @@ impl<T: Scalar> Product<T> {
                 }
             }
             for (row, sums) in sums.into_iter().enumerate() {
-                if self.beta == T::ZERO && c.strides.column == 1 {
-                    *c.at(row, 0).cast() = sums.map(|sum| self.alpha * sum);
-                } else {
-                    (0..W).for_each(|lane| self.store(c.at(row, lane), sums[lane]));
-                }
+                self.store_row(c.from(row, 0), sums, W);
             }
         }
     }
@@ -148,6 +164,50 @@ impl<T: Scalar> Product<T> {
 
     /// # Safety
     ///
+    /// As for [`run`](Self::run). `T` is real. A's rows and B's columns are whole vectors.
+    #[inline(always)]
+    unsafe fn few_dots<S: Simd>(self, simd: S) {
+        let (Self { m, n, k, a, b, c, .. }, lanes) = (self, Vector::<S, T>::LEN);
+        let zero = Vector::<S, T>::splat(simd, T::Real::default());
+        for top in (0..m.div_ceil(4)).map(|index| 4 * index) {
+            for left in (0..n.div_ceil(4)).map(|index| 4 * index) {
+                let mut sums = [zero; 16];
+                for step in (0..k / lanes).map(|index| index * lanes) {
+                    // Rows and columns past the last repeat it.
+                    let mut parts = [[zero; 4]; 2];
+                    for index in 0..4 {
+                        let starts = [
+                            a.at((top + index).min(m - 1), step),
+                            b.at(step, (left + index).min(n - 1)),
+                        ];
+                        for (parts, start) in parts.iter_mut().zip(starts) {
+                            // SAFETY: the caller's promise.
+                            let part = unsafe { std::slice::from_raw_parts(start.cast(), lanes) };
+                            parts[index] = SimdBase::from_slice(simd, part);
+                        }
+                    }
+                    for (index, sum) in sums.iter_mut().enumerate() {
+                        *sum = parts[0][index / 4].mul_add(parts[1][index % 4], *sum);
+                    }
+                }
+                fold::<_, _, 8>(&mut sums);
+                fold::<_, _, 4>(&mut sums);
+                fold::<_, _, 2>(&mut sums);
+                fold::<_, _, 1>(&mut sums);
+                let mut totals = [T::Real::default(); 16];
+                for (totals, sums) in totals.chunks_exact_mut(lanes).zip(sums) {
+                    sums.store_slice(totals);
+                }
+                for (row, &totals) in (top..m).zip(cast_slice::<_, [T; 4]>(&totals)) {
+                    // SAFETY: the caller's promise.
+                    unsafe { self.store_row(c.from(row, left), totals, n - left) };
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    ///
     /// As for [`run`](Self::run). C is one contiguous row, and B's rows are contiguous.
     #[inline(always)]
     unsafe fn sum_of_rows(self) {
@@ -174,6 +234,17 @@ impl<T: Scalar> Product<T> {
                     *sum = *sum + factor * value;
                 }
             }
+        }
+    }
+}
+
+/// Adds neighbouring lanes of `PAIRS` pairs of vectors, unless the 16 totals are side by side already.
+#[inline(always)]
+fn fold<S: Simd, V: SimdBase<S>, const PAIRS: usize>(sums: &mut [V; 16]) {
+    if PAIRS * V::LEN >= 16 {
+        for pair in 0..PAIRS {
+            let (even, odd) = sums[2 * pair].deinterleave(sums[2 * pair + 1]);
+            sums[pair] = even + odd;
         }
     }
 }

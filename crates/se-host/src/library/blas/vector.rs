@@ -1,12 +1,11 @@
 //! Operations on strided vectors.
 
-use fearless_simd::SimdFloatElement;
 use fearless_simd::prelude::*;
 use se_core::Result;
 use se_core::bytemuck::cast_slice;
 use smallvec::{SmallVec, smallvec};
 
-use super::scalar::Scalar;
+use super::scalar::{Scalar, Vector};
 use crate::library::threads::{Threads, steps};
 
 /// The elements that a thread takes at a time.
@@ -94,7 +93,6 @@ fn total<T: Scalar>(terms: impl Iterator<Item = T>) -> T {
 
 #[inline(always)]
 fn dense_dot<S: Simd, T: Scalar>(simd: S, x: &[T], y: &[T], conjugate: bool) -> T {
-    type Vector<S, T> = <<T as Scalar>::Real as SimdFloatElement>::Native<S>;
     let lanes = Vector::<S, T>::LEN;
     let step = 4 * lanes * size_of::<T::Real>() / size_of::<T>();
     let (x, y) = (x.chunks_exact(step), y.chunks_exact(step));
