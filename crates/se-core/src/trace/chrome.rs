@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::record::What;
 use super::{Audience, KernelTime, Profile};
 use crate::backend::Timeline;
+use crate::callback::discard;
 use crate::{Error, PoolStats, Result};
 
 /// Set in the ID of the track beside a stream's own, which has the copies that callers make themselves.
@@ -98,7 +99,8 @@ impl Output {
         if let Some(Ok(file)) = &mut *state
             && let Err(error) = catching(|| file.introduce(audience).and_then(|()| write(file)))
         {
-            *state = Some(Err(error));
+            // Dropping the file calls the writer again.
+            discard(state.replace(Err(error)));
         }
     }
 
@@ -230,5 +232,37 @@ impl File {
         let mut kernels: Vec<_> = self.kernels.into_values().collect();
         kernels.sort_by(|a, b| (b.total, &a.name).cmp(&(a.total, &b.name)));
         Ok(kernels)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Broken;
+
+    impl Write for Broken {
+        fn write(&mut self, _: &[u8]) -> io::Result<usize> {
+            Err(io::Error::other("the disk is full"))
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    impl Drop for Broken {
+        fn drop(&mut self) {
+            panic!("cannot close");
+        }
+    }
+
+    #[test]
+    fn a_failed_writer_that_panics_when_dropped_does_not_unwind_the_collector() {
+        let output = Output::new(Box::new(Broken), "the trace".into());
+        // It is too long for the buffer, so it reaches the writer at once.
+        let audience = Audience { id: 0, name: "x".repeat(1 << 17), outputs: Vec::new() };
+        output.write(&audience, |_| Ok(()));
+        assert!(output.close(0).unwrap_err().to_string().contains("the disk is full"));
     }
 }
