@@ -3,7 +3,7 @@
 use se_core::dnn::{Activation, Conv2d, Images, LayerNorm, Layout, Pool2d, Pooling, Window};
 use se_core::library::DataType::F32;
 use se_core::library::{Input, Output};
-use se_core::{Result, Sink, View, ViewMut};
+use se_core::{Binding, Result, Sink, View, ViewMut};
 
 use super::lab::{Array, Lab};
 use crate::runner::cases;
@@ -340,6 +340,20 @@ cases!(
         };
         // Unfolding all of the smaller batch would take 540 MiB.
         assert!(scratch_bytes(256)? <= scratch_bytes(64)?);
+    }
+
+    fn a_recorded_layer_refuses_bytes_that_are_not_aligned_for_it(rig: &Rig) {
+        let (stream, recorder) = (rig.executor.stream()?, rig.executor.recorder());
+        let (x, mut y) = (recorder.slot::<u8>("x", 8)?, recorder.slot::<u8>("y", 8)?);
+        recorder.softmax([1, 2], x.view().cast()?, y.view_mut().cast()?)?;
+        let softmax = recorder.finish()?;
+        let (x, mut y) = (stream.zeros::<u8>(12)?, stream.zeros::<u8>(12)?);
+        for (from, to, name) in [(2, 4, "`x`"), (4, 2, "`y`")] {
+            let bindings =
+                [Binding::read("x", x.slice(from..)?), Binding::write("y", y.slice_mut(to..)?)];
+            assert_invalid(stream.submit(&softmax, bindings), &[name, "aligned to 4"]);
+        }
+        stream.synchronize()?;
     }
 
     fn a_wrong_shape_or_operand_is_refused_by_name(rig: &Rig) {
