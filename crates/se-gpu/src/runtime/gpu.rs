@@ -1,12 +1,13 @@
 //! What an executor's streams, modules and timers share.
 
 use std::ops::Deref;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use se_core::{Error, Result};
 
 use super::background::Releaser;
+use super::markers::Event;
 use super::monitor::Monitor;
 use super::timer::TimerStock;
 use super::times::Reference;
@@ -23,6 +24,8 @@ pub struct Gpu {
     pub monitor: Monitor,
     pub timers: Mutex<TimerStock>,
     pub reference: Mutex<Option<Reference>>,
+    /// The end of the latest exclusive work, which its stream keeps until that is complete.
+    pub turn: Mutex<Weak<Event>>,
 }
 
 impl Gpu {
@@ -33,6 +36,7 @@ impl Gpu {
             monitor: Monitor::default(),
             timers: Mutex::default(),
             reference: Mutex::default(),
+            turn: Mutex::default(),
         })
     }
 

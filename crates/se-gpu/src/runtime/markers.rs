@@ -42,7 +42,7 @@ pub struct Event {
 }
 
 impl Event {
-    fn new(gpu: &Arc<Gpu>, stream: Option<Arc<OwnedStream>>) -> Result<Arc<Self>> {
+    pub fn new(gpu: &Arc<Gpu>, stream: Option<Arc<OwnedStream>>) -> Result<Arc<Self>> {
         // SAFETY: the context is bound.
         let handle = gpu.call(|context| unsafe { context.create_event(false) })?;
         Ok(Arc::new(Self { handle, awaited: false.into(), gpu: gpu.clone(), _stream: stream }))

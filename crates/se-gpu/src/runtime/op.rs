@@ -104,6 +104,17 @@ impl Work {
         }
     }
 
+    /// Whether it must not overlap other such work on the device.
+    #[inline]
+    pub fn is_exclusive(&self) -> bool {
+        match self {
+            Self::Routine(body, _) => body.is_exclusive,
+            Self::Replay(replay) => replay.is_exclusive(),
+            Self::Traced(work, _) => work.is_exclusive(),
+            _ => false,
+        }
+    }
+
     /// The timer that must outlive this work.
     pub fn timer(&self) -> Option<&Arc<Timer>> {
         match self {

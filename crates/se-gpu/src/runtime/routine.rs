@@ -11,7 +11,7 @@
 //! - Check everything before the launch. An error from the closure fails the stream.
 //! - Pass all memory as arguments, workspace too: take that from the sink's `uninit`, which is the pool
 //!   on a stream and scratch memory in a recording. Calls overlap on different streams and within one
-//!   graph, so they can share no device memory that they write.
+//!   graph, so they can share no device memory that they write, unless they are [`Overlap::Exclusive`].
 //! - Pass sizes and factors as scalars, or as one plain struct, and load one routine for each operation.
 //! - Only enqueue, on [`Call::stream`]. A capture allows no wait, query or allocation, so make library
 //!   handles and plans beforehand. The closure holds its stream's lock: it must not call this runtime.
@@ -82,8 +82,37 @@ pub fn load(
     arity: usize,
     enqueue: impl Fn(&Call<'_>) -> Result<()> + Send + Sync + 'static,
 ) -> Result<Kernel> {
-    let gpu = gpu_of(executor)?.clone();
-    let body = Body { gpu, name: name.into(), enqueue: Box::new(enqueue) };
+    load_with(executor, name, arity, Overlap::Allowed, enqueue)
+}
+
+/// Whether the device may run a routine's work beside that of others. See [`load_with`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overlap {
+    /// It may.
+    Allowed,
+    /// Routines of this kind take turns, on all of an executor's streams, and so do whole graphs that
+    /// hold one. It is for a library whose handle has device memory that a call cannot replace.
+    Exclusive,
+}
+
+/// Like [`load`], with a choice of what the routine may overlap.
+///
+/// ```no_run
+/// use se_gpu::routine::{Overlap, load_with};
+///
+/// # fn load(executor: &se_core::Executor) -> se_core::Result<se_core::Kernel> {
+/// load_with(executor, "alone", 0, Overlap::Exclusive, |_| Ok(()))
+/// # }
+/// ```
+pub fn load_with(
+    executor: &Executor,
+    name: &str,
+    arity: usize,
+    overlap: Overlap,
+    enqueue: impl Fn(&Call<'_>) -> Result<()> + Send + Sync + 'static,
+) -> Result<Kernel> {
+    let (gpu, is_exclusive) = (gpu_of(executor)?.clone(), overlap == Overlap::Exclusive);
+    let body = Body { gpu, name: name.into(), is_exclusive, enqueue: Box::new(enqueue) };
     let build = |_: &dyn Device| Ok(Box::new(Routine(Arc::new(body))) as Box<dyn Function>);
     // SAFETY: the device is one of this crate's, whose streams launch routines.
     unsafe { executor.wrap_function(name, arity, build) }
@@ -117,6 +146,7 @@ type Enqueue = Box<dyn Fn(&Call<'_>) -> Result<()> + Send + Sync>;
 pub(super) struct Body {
     gpu: Arc<Gpu>,
     name: String,
+    pub is_exclusive: bool,
     enqueue: Enqueue,
 }
 

@@ -61,7 +61,7 @@ struct State {
     held: VecDeque<(Op, bool)>,
     /// From the first command held until the pump finds none.
     pumping: bool,
-    /// Timers and replaced graphs, each until a command is complete.
+    /// Timers, replaced graphs and the ends of turns, each until a command is complete.
     kept: Vec<(u64, Kept)>,
     lost_calls: u32,
     closed: bool,
@@ -170,17 +170,46 @@ impl GpuStream {
             state.markers.unmarked += 1;
         }
         if !self.timeline.failed_by(number) {
-            let retire = &mut |old| state.kept.push((number - 1, old));
-            // SAFETY: the context is bound, the stream is not finished, and the core keeps what the
-            // command uses valid until it is reported complete.
-            match self.gpu.call(|context| unsafe { work.issue(context, self.handle, retire) }) {
-                // Part of it may be running, so it keeps its number and its buffers.
-                Err(error) if work.is_routine() => self.timeline.fail(number, &error),
-                result => result?,
+            if work.is_exclusive() {
+                self.start_in_turn(state, work, number)?;
+            } else {
+                self.start(state, work, number)?;
             }
-            state.markers.unmarked += 1;
         }
         self.issued(state, number);
+        Ok(())
+    }
+
+    #[inline]
+    fn start(&self, state: &mut State, work: &Work, number: u64) -> Result<()> {
+        let retire = &mut |old| state.kept.push((number - 1, old));
+        // SAFETY: the context is bound, the stream is not finished, and the core keeps what the command
+        // uses valid until it is reported complete.
+        match self.gpu.call(|context| unsafe { work.issue(context, self.handle, retire) }) {
+            // Part of it may be running, so it keeps its number and its buffers.
+            Err(error) if work.is_routine() => self.timeline.fail(number, &error),
+            result => result?,
+        }
+        state.markers.unmarked += 1;
+        Ok(())
+    }
+
+    /// Starts exclusive work after all such work that the driver has already, on any stream.
+    #[cold]
+    fn start_in_turn(&self, state: &mut State, work: &Work, number: u64) -> Result<()> {
+        let end = Event::new(&self.gpu, state.markers.owned.clone())?;
+        let mut turn = self.gpu.turn.lock();
+        if let Some(before) = turn.upgrade() {
+            // SAFETY: the context is bound, and both handles are alive.
+            self.gpu.call(|context| unsafe { context.wait_event(self.handle, before.handle) })?;
+        }
+        self.start(state, work, number)?;
+        // SAFETY: likewise, and the event is new.
+        match self.gpu.call(|context| unsafe { context.record_event(self.handle, end.handle) }) {
+            Ok(()) => *turn = Arc::downgrade(&end),
+            Err(error) => self.timeline.fail(number, &error),
+        }
+        state.kept.push((number, end));
         Ok(())
     }
 

@@ -90,3 +90,22 @@ fn a_complex_operand_that_would_fault_the_device_is_refused() {
         }
     });
 }
+
+#[test]
+fn products_take_turns_only_where_rocblas_uses_hipblaslt() {
+    isolated(|sim| {
+        for (setting, turns) in [("0", 0), ("1", 3)] {
+            // SAFETY: the process is this test's, and its other threads read no variable meanwhile.
+            unsafe { std::env::set_var("ROCBLAS_USE_HIPBLASLT", setting) };
+            let stream = open(VENDORS[1].1, 0).unwrap().stream().unwrap();
+            let (a, mut c) = (stream.upload(&[2f32]).unwrap(), stream.upload(&[0f32]).unwrap());
+            let before = sim.calls_to("hipEventRecord");
+            for _ in 0..3 {
+                stream.gemm(&Gemm::new(1, 1, 1).beta(1.0), &a, &a, &mut c).unwrap();
+                stream.axpy(1, 1.0, (&a, 1), (&mut c, 1)).unwrap();
+            }
+            assert_eq!(sim.calls_to("hipEventRecord") - before, turns);
+            assert_eq!(stream.download(&c).unwrap(), [18.0]);
+        }
+    });
+}

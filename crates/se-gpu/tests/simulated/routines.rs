@@ -1,8 +1,8 @@
 //! Host code that enqueues device work in the guise of a kernel.
 
-use se_core::{Executor, InOut, TypedKernel, ensure};
-use se_gpu::driver::Pattern;
-use se_gpu::routine;
+use se_core::{Binding, Executor, InOut, TypedKernel, ensure};
+use se_gpu::driver::{Direction, Pattern};
+use se_gpu::routine::{self, Overlap};
 use se_sim_driver::isolated;
 
 use crate::{VENDORS, assert_no_leak, open};
@@ -38,6 +38,46 @@ fn a_routine_is_tracked_like_a_launch_and_its_error_fails_the_stream() {
             assert!(error.contains("kernel `set_pair`: zero"), "{error}");
             drop((set, pair, stream, other, executor));
             assert_no_leak(sim, "after routines");
+        }
+    });
+}
+
+#[test]
+fn exclusive_routines_take_turns_across_streams_and_graphs() {
+    isolated(|sim| {
+        for (_, platform) in VENDORS {
+            let executor = open(platform, 0).unwrap();
+            // It stands for a handle's own memory, of which the tracking knows nothing.
+            let hidden = executor.zeros::<u32>(1).unwrap();
+            let cell = hidden.address().start;
+            let swap = routine::load_with(&executor, "swap", 2, Overlap::Exclusive, move |call| {
+                let (gpu, value) = (call.context, Pattern::U32(call.scalar(1)));
+                // SAFETY: the context is bound, and both are a word that outlives the work.
+                unsafe {
+                    gpu.copy(call.stream, Direction::DeviceToDevice, call.address(0), cell, 4)?;
+                    gpu.fill(call.stream, cell, value, 4)
+                }
+            });
+            let swap: TypedKernel<(InOut<u32>, u32)> = swap.unwrap().typed().unwrap();
+            let streams = [(); 3].map(|()| executor.stream().unwrap());
+            let mut olds = [(); 40].map(|()| executor.zeros::<u32>(1).unwrap());
+            for (turn, old) in (0..).zip(&mut olds) {
+                let stream = &streams[turn as usize % 3];
+                if turn % 2 == 0 {
+                    // SAFETY: it writes a word.
+                    unsafe { stream.launch(&swap, 1, (old, turn + 1)) }.unwrap();
+                    continue;
+                }
+                let recorder = executor.recorder();
+                let mut slot = recorder.slot::<u32>("old", 1).unwrap();
+                // SAFETY: as above.
+                unsafe { recorder.launch(&swap, 1, (&mut slot, turn + 1)) }.unwrap();
+                stream.submit(&recorder.finish().unwrap(), [Binding::write("old", old)]).unwrap();
+            }
+            let olds = olds.map(|old| executor.download(&old).unwrap()[0]);
+            assert_eq!(olds[..], Vec::from_iter(0..40));
+            drop((swap, streams, hidden, executor));
+            assert_no_leak(sim, "after turns");
         }
     });
 }

@@ -7,9 +7,10 @@ use std::ptr;
 use std::sync::LazyLock;
 
 use se_core::blas::Blas;
-use se_core::{ErrorKind, Executor, Result};
+use se_core::{Architecture, ErrorKind, Executor, Result};
 use se_gpu::driver::StreamHandle;
 use se_gpu::math::blas::{self, Calls, Codes, Handle, Problem, Scalar, Vendor};
+use se_gpu::routine::Overlap;
 use se_gpu::status::{Explain, Meaning, Status, join_texts};
 
 /// Declares enumerators. A test build fails unless the bindings generated from the headers agree.
@@ -211,6 +212,17 @@ impl Vendor for Rocblas {
         let _ = set_mode(rocblas_xf32_xdl_math_op);
         let (product, restored) = (multiply(), set_mode(rocblas_default_math));
         if restored.code == 0 { product } else { restored }
+    }
+
+    /// rocBLAS can leave products to hipBLASLt, whose kernels meet at flags that belong to the handle. Two
+    /// that overlap can hang the device. This is how rocBLAS decides.
+    fn products(architecture: &Architecture) -> Overlap {
+        let gfx = architecture.to_string();
+        let uses_lt = match std::env::var_os("ROCBLAS_USE_HIPBLASLT") {
+            Some(setting) => setting.as_encoded_bytes().starts_with(b"1"),
+            None => gfx == "gfx950" || gfx.starts_with("gfx12"),
+        };
+        if uses_lt { Overlap::Exclusive } else { Overlap::Allowed }
     }
 
     fn check(status: Status<'_, Self>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! BLAS on cuBLAS or rocBLAS, which differ in little but their names and numbers.
 //!
-//! An executor has one handle. Each call gives it a stream and a workspace of its own, which is how
-//! both vendors let one handle serve many streams.
+//! An executor has one handle. Each call gives it a stream and a workspace of its own, which lets it
+//! serve many streams at once. Where a handle has other memory that products write, they take turns.
 
 mod provider;
 mod session;
@@ -9,10 +9,11 @@ mod session;
 use std::ffi::{c_int, c_void};
 
 use bytemuck::{Pod, Zeroable};
-use se_core::Result;
 use se_core::library::{Complex32, Complex64, DataType};
+use se_core::{Architecture, Result};
 
 use crate::driver::StreamHandle;
+use crate::routine::Overlap;
 use crate::status::{Explain, Status};
 
 pub use provider::open;
@@ -39,6 +40,11 @@ pub trait Vendor: Explain + Sync + Sized + 'static {
 
     /// Enqueues a product of the matrices at these addresses.
     unsafe fn gemm(&self, handle: Handle, problem: &Problem, at: [usize; 3]) -> Status<'_, Self>;
+
+    /// Whether one handle's products may overlap on such a device.
+    fn products(_architecture: &Architecture) -> Overlap {
+        Overlap::Allowed
+    }
 
     /// Turns the result of a computing call into ours.
     fn check(status: Status<'_, Self>) -> Result<()> {

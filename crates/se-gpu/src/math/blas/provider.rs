@@ -14,7 +14,7 @@ use super::session::{Operation, Session};
 use super::{Coefficient, Operand, Problem, Vendor};
 use crate::math::operand::{Use, pass};
 use crate::math::{Held, budget};
-use crate::routine::{self, Resource};
+use crate::routine::{self, Overlap, Resource};
 
 /// With this much, cuBLAS promises not to run out.
 const LEAST_WORKSPACE: usize = 16 << 10;
@@ -26,7 +26,11 @@ pub fn open<T: Vendor>(executor: &Executor, table: &'static T) -> Result<Box<dyn
     let session = Arc::new(Resource::new(executor, || Session::new(table))?);
     let load = |what: Operation| {
         let (session, name) = (session.clone(), format!("{} {what:?}", T::NAME).to_lowercase());
-        Held::new(routine::load(executor, &name, 6, move |call| {
+        let overlap = match what {
+            Operation::Gemm | Operation::Trsm => T::products(&executor.description().architecture),
+            _ => Overlap::Allowed,
+        };
+        Held::new(routine::load_with(executor, &name, 6, overlap, move |call| {
             let bytes = call.scalar(4);
             let workspace = DeviceAddress::new(if bytes == 0 { 0 } else { call.address(3) }, bytes);
             let (at, problem) = ([0, 1, 2].map(|position| call.address(position)), call.scalar(5));

@@ -19,6 +19,7 @@ use self::outline::Outline;
 use super::device::GpuDevice;
 use super::gpu::Gpu;
 use super::module::{Kernel, Module};
+use super::routine::Routine;
 use super::stream::Kept;
 use crate::driver::{Context, FunctionHandle, StreamHandle};
 
@@ -55,14 +56,25 @@ impl Planner for GpuDevice {
     fn plan(&self, steps: &[Step]) -> Result<Box<dyn Plan>> {
         let has_choices = steps.iter().any(|step| !step.bodies().is_empty());
         let chooser = has_choices.then(|| self.chooser()).transpose()?;
-        let outline = Outline::new(steps, chooser, self.gpu.can_branch());
+        let is_exclusive = steps.iter().any(is_exclusive);
+        let outline = Outline::new(steps, chooser, self.gpu.can_branch() && !is_exclusive);
         Ok(Box::new(GpuPlan(Arc::new(Shared {
             instance: Mutex::new(None),
             spare_table: Mutex::default(),
             gpu: self.gpu.clone(),
             outline,
+            is_exclusive,
         }))))
     }
+}
+
+/// Whether it is an exclusive routine, or has one in its bodies.
+fn is_exclusive(step: &Step) -> bool {
+    let Step::Launch(launch) = step else {
+        return step.bodies().iter().flatten().any(is_exclusive);
+    };
+    let routine = (launch.function() as &dyn Any).downcast_ref::<Routine>();
+    routine.is_some_and(|routine| routine.body().is_exclusive)
 }
 
 struct GpuPlan(Arc<Shared>);
@@ -75,6 +87,7 @@ struct Shared {
     spare_table: Mutex<Vec<u64>>,
     gpu: Arc<Gpu>,
     outline: Outline,
+    is_exclusive: bool,
 }
 
 /// One submission of a plan, in a form that can wait on the host.
@@ -90,6 +103,10 @@ impl Replay {
         copy.clear();
         copy.extend_from_slice(table);
         Self { plan: plan.clone(), table: copy }
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.plan.is_exclusive
     }
 
     /// Brings the graph up to date and launches it. A graph that it replaces goes to `retire`, to be kept
