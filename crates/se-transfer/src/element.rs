@@ -1,5 +1,6 @@
 //! Element types, and the Rust types that hold them.
 
+use std::any::TypeId;
 use std::fmt;
 use std::str::FromStr;
 
@@ -53,6 +54,14 @@ macro_rules! element_types {
             /// The bytes that one element takes unpacked: 1 for the 4-bit types.
             pub const fn size(self) -> usize {
                 match self { $(Self::$variant => size_of::<$native>(),)* }
+            }
+
+            /// The one whose [`NativeType`] is `T`, if any is.
+            pub(crate) fn held_as<T: 'static>() -> Option<Self> {
+                $(if TypeId::of::<T>() == TypeId::of::<$native>() {
+                    return Some(Self::$variant);
+                })*
+                None
             }
         }
 

@@ -6,13 +6,16 @@ use std::sync::Arc;
 use se_core::{Buffer, Element, Executor, Result, Stream, View, ViewMut, ensure, error};
 
 use crate::placement::{Placement, Slot};
-use crate::{ArrayShape, Shape, TransferManager};
+use crate::{ArrayShape, ElementType, Shape, TransferManager};
 
 /// An array, a token or a tuple in device memory. A tuple is a table of its children's addresses.
 ///
 /// Its arrays are numbered depth first, as in [`Shape::arrays`], and each is aligned as a buffer is.
 /// Those of a tuple that was uploaded or received share one buffer, which streams track as a whole;
 /// [`into_arrays`](Self::into_arrays) parts them.
+///
+/// Where a call gives or takes an array as `T`s, `T` is its [element's type](crate::NativeType), an
+/// unsigned integer for its bits, or a struct of your own. Another element's type is refused.
 ///
 /// ```
 /// use se_transfer::ShapedBuffer;
@@ -45,6 +48,7 @@ impl ShapedBuffer {
 
     /// The array that `buffer` holds, which must have exactly the bytes that `shape` takes.
     pub fn from_buffer<T: Element>(shape: ArrayShape, buffer: Buffer<T>) -> Result<Self> {
+        check_type::<T>(&shape)?;
         let manager = TransferManager::of(buffer.executor())?;
         let placement = Placement::separate(manager, &shape.into(), [buffer.size_in_bytes()])?;
         Ok(Self { placement: placement.into(), blocks: vec![buffer.into_bytes()] })
@@ -99,13 +103,13 @@ impl ShapedBuffer {
 
     /// The bytes of array `index`, as `T`s to read.
     pub fn array<T: Element>(&self, index: usize) -> Result<View<'_, T>> {
-        let slot = slot(&self.placement, index)?;
+        let slot = slot::<T>(&self.placement, index)?;
         self.blocks[slot.block].slice(slot.bytes.clone())?.cast()
     }
 
     /// The bytes of array `index`, as `T`s to write.
     pub fn array_mut<T: Element>(&mut self, index: usize) -> Result<ViewMut<'_, T>> {
-        let slot = slot(&self.placement, index)?;
+        let slot = slot::<T>(&self.placement, index)?;
         self.blocks[slot.block].slice_mut(slot.bytes.clone())?.cast()
     }
 
@@ -142,10 +146,23 @@ impl ShapedBuffer {
     }
 }
 
-fn slot(placement: &Placement, index: usize) -> Result<&Slot> {
+fn slot<T: Element>(placement: &Placement, index: usize) -> Result<&Slot> {
     let count = placement.arrays.len();
     ensure!(index < count, InvalidArgument, "there is no array {index}: the value has {count}");
-    Ok(&placement.arrays[index])
+    let slot = &placement.arrays[index];
+    check_type::<T>(&slot.shape).map(|()| slot)
+}
+
+/// Without this, `fill(array_mut(0)?, 1.0)` would write an `f64` over each pair of `f32`s.
+fn check_type<T: Element>(shape: &ArrayShape) -> Result<()> {
+    use ElementType::{U8, U16, U32, U64};
+    match ElementType::held_as::<T>() {
+        None | Some(U8 | U16 | U32 | U64) => {}
+        Some(given) => {
+            ensure!(given == shape.element(), InvalidArgument, "{shape} does not hold {given}");
+        }
+    }
+    Ok(())
 }
 
 impl fmt::Debug for ShapedBuffer {

@@ -191,6 +191,13 @@ cases!(
         assert_invalid(manager.upload_into_blocking(&literal, &mut buffer), &both);
         assert_invalid(manager.upload_as(&stream, &literal, buffer.shape()), &both);
         assert_invalid(buffer.array::<u8>(2), &["no array 2"]);
+        assert_invalid(buffer.array::<i32>(0), &["f32[2] does not hold s32"]);
+        assert_invalid(buffer.array_mut::<f64>(0), &["f32[2] does not hold f64"]);
+        assert_eq!(stream.download(buffer.array::<u32>(0)?)?, [0; 2]);
+        assert_invalid(
+            ShapedBuffer::from_buffer("f32[2]".parse()?, stream.upload(&[1, 2])?),
+            &["f32[2] does not hold s32"],
+        );
         assert_invalid(
             ShapedBuffer::from_buffer("f32[2]".parse()?, stream.zeros::<u8>(7)?),
             &["8", "7"],

@@ -119,7 +119,7 @@ impl<D: Direction> Feed<D> {
     }
 
     /// Refuses further items. Consumers get those that are left, and then the error that producers
-    /// get, of kind `FailedPrecondition`.
+    /// get, of kind `FailedPrecondition`. That includes a send that its stream has not got to yet.
     pub fn close(&self) {
         self.queue.close();
     }
