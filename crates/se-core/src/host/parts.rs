@@ -97,10 +97,19 @@ impl<T: Element> Buffer<T> {
     }
 }
 
+/// A number of groups and, for a refusal, what they divide and where the grid has them.
+type Axis = (usize, &'static str, &'static str);
+
+/// Every group takes its own run of `what`.
+#[inline]
+fn in_order(grid: Dim3, what: &'static str) -> [Axis; 2] {
+    [(grid.count().unwrap_or(usize::MAX), what, ""), (1, "columns", "")]
+}
+
 impl<T: Element, P> Divided<'_, T, P> {
-    /// Checks that `groups`, down and across, cover the whole output.
+    /// Checks that the groups down and across cover the whole output.
     #[inline]
-    fn checked(&self, groups: [usize; 2]) -> Result<Option<Division>> {
+    fn checked(&self, [down, across]: [Axis; 2]) -> Result<Option<Division>> {
         let ([rows, columns, part_rows, part_columns], len) = (self.division, self.view.len());
         ensure!(
             rows * columns == len,
@@ -112,13 +121,13 @@ impl<T: Element, P> Divided<'_, T, P> {
             InvalidArgument,
             "its parts have a size of 0"
         );
-        for (all, part, groups) in
-            [(rows, part_rows, groups[0]), (columns, part_columns, groups[1])]
+        for (all, part, (groups, what, along)) in
+            [(rows, part_rows, down), (columns, part_columns, across)]
         {
             ensure!(
                 len == 0 || groups.saturating_mul(part) >= all,
                 InvalidArgument,
-                "{all} in parts of {part} need {} groups, and the grid has {groups} for them",
+                "{all} {what} in parts of {part} need {} groups, and the grid has {groups}{along}",
                 all.div_ceil(part)
             );
         }
@@ -175,12 +184,17 @@ macro_rules! output {
     };
 }
 
-output!(Chunks, Chunk, |grid| [grid.count().unwrap_or(usize::MAX), 1], |group| [group.index, 0]);
-output!(Rows, Tile, |grid| [grid.count().unwrap_or(usize::MAX), 1], |group| [group.index, 0]);
-output!(Tiles, Tile, |grid| [grid.y.saturating_mul(grid.z), grid.x], |group| [
-    group.id.y + group.id.z * group.grid.y,
-    group.id.x
-]);
+output!(Chunks, Chunk, |grid| in_order(grid, "elements"), |group| [group.index, 0]);
+output!(Rows, Tile, |grid| in_order(grid, "rows"), |group| [group.index, 0]);
+output!(
+    Tiles,
+    Tile,
+    |grid| [
+        (grid.y.saturating_mul(grid.z), "rows", " along y and z"),
+        (grid.x, "columns", " along x")
+    ],
+    |group| [group.id.y + group.id.z * group.grid.y, group.id.x]
+);
 
 /// One group's run of an output. It dereferences to a slice.
 #[derive(Debug)]
