@@ -31,6 +31,11 @@ impl Builder {
         Self { target, nodes: RefCell::default(), known: RefCell::default() }
     }
 
+    /// The number of nodes so far.
+    pub fn len(&self) -> usize {
+        self.nodes.borrow().len()
+    }
+
     /// Adds a node and its parts, or finds them.
     fn insert(&self, node: Node, parts: &[(Type, usize)]) -> Id {
         let is_shared = matches!(
@@ -55,6 +60,7 @@ impl Builder {
         // Nothing is done to make an empty array.
         let (op, inputs) =
             if len == 0 && op != Op::Parameter { (Op::Splat(0), &[][..]) } else { (op, inputs) };
+        debug_assert!(is_in_bounds(&op, inputs, len));
         let node = Node { op, inputs: inputs.iter().map(|it| it.id).collect(), ty, len };
         Flat { builder: self, id: self.insert(node, &[]), ty, len }
     }
@@ -82,6 +88,16 @@ impl Builder {
         let nodes = self.nodes.take();
         let parameters = nodes.iter().take_while(|node| node.op == Op::Parameter).count();
         Graph { nodes, parameters, results: results.iter().map(|it| it.id).collect() }
+    }
+}
+
+/// What keeps kernels within their arrays, together with the clamping of offsets.
+fn is_in_bounds(op: &Op, inputs: &[Flat<'_>], len: usize) -> bool {
+    match op {
+        Op::Map(_) => inputs.iter().all(|input| input.len == len),
+        Op::View(layout) | Op::Gather(layout) => layout.len() == len && layout.fits(inputs[0].len),
+        Op::Update(layout) => layout.len() == inputs[1].len && layout.fits(len),
+        _ => true,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::layout::Layout;
+use crate::layout::{Axis, Layout};
 use crate::nest::Value;
 
 /// `offset + strides . counters + shift`.
@@ -42,10 +42,9 @@ impl Index {
     }
 
     /// Whether it stays from 0 to below `limit`, in loops of these lengths.
-    fn stays_below(&self, limit: i64, lens: &[usize]) -> bool {
-        let reaches = self.strides.iter().zip(lens).map(|(stride, &len)| stride * (len as i64 - 1));
-        self.offset + reaches.clone().map(|reach| reach.min(0)).sum::<i64>() >= 0
-            && self.offset + reaches.map(|reach| reach.max(0)).sum::<i64>() < limit
+    pub fn stays_below(&self, limit: usize, lens: &[usize]) -> bool {
+        let axes = self.strides.iter().zip(lens).map(|(&stride, &len)| Axis { len, stride });
+        Layout { offset: self.offset, axes: axes.collect() }.fits(limit)
     }
 
     /// Where a view's element at this position is in its source.
@@ -61,7 +60,7 @@ impl Index {
         for axis in view.axes.iter().rev() {
             let radix = axis.len as i64;
             let digit = rest.map(|it| it % radix);
-            if !digit.stays_below(radix, lens) {
+            if !digit.stays_below(axis.len, lens) {
                 return Err(digit.strides.iter().enumerate().find_map(|(at, step)| {
                     let step = step.unsigned_abs() as usize;
                     let inner =

@@ -93,6 +93,13 @@ impl Layout {
         merged
     }
 
+    /// Whether all its elements are among the first `len`.
+    pub fn fits(&self, len: usize) -> bool {
+        let reaches = self.axes.iter().map(|axis| axis.stride * (axis.len as i64 - 1));
+        self.offset + reaches.clone().map(|reach| reach.min(0)).sum::<i64>() >= 0
+            && self.offset + reaches.map(|reach| reach.max(0)).sum::<i64>() < len as i64
+    }
+
     /// Whether it is the first `len()` elements, in order.
     pub fn is_dense(&self) -> bool {
         self.offset == 0 && matches!(self.merged().axes[..], [] | [Axis { stride: 1, .. }])

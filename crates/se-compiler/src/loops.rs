@@ -219,6 +219,8 @@ impl Writer<'_> {
 
     fn place(&mut self, node: Option<Id>, index: Index, is_written: bool) -> usize {
         let argument = node.map(|id| {
+            let len = self.graph.nodes[id].len;
+            debug_assert!(index.shift.is_some() || index.stays_below(len, &self.nest.lens));
             self.arguments.iter().position(|&known| known == id).unwrap_or_else(|| {
                 self.arguments.push(id);
                 self.nest.arguments.push(Argument { ty: self.graph.nodes[id].ty, is_written });

@@ -1,6 +1,7 @@
 //! From nests to loaded kernels. All that depends on the device is in this module.
 
 mod gpu;
+#[cfg(feature = "host")]
 mod host;
 
 use std::rc::Rc;
@@ -43,6 +44,7 @@ impl Target {
 pub fn load(executor: &Executor, nests: &[Rc<Nest>]) -> Result<Vec<(Kernel, LaunchDims)>> {
     let specs = match &executor.description().architecture {
         _ if nests.is_empty() => Vec::new(),
+        #[cfg(feature = "host")]
         Architecture::Cpu { .. } => host::compile(nests)?,
         Architecture::Cuda { .. } | Architecture::Rocm { .. } => gpu::compile(executor, nests)?,
         other => return Err(error!(Unsupported, "there is no code generator for {other}")),

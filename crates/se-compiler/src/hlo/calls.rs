@@ -27,11 +27,21 @@ struct Walk<'a> {
     module: &'a Module<'a>,
     visits: Vec<Visit>,
     max_bytes: usize,
+    /// Callers and callees. The calls that a computation makes come before any call of it.
+    calls: Vec<(usize, usize)>,
 }
 
-pub fn check(module: &Module<'_>, text_len: usize) -> Result<()> {
+/// Also counts the copies of each computation.
+pub fn check(module: &mut Module<'_>, text_len: usize) -> Result<()> {
     let visits = vec![Visit::Unseen; module.computations.len()];
-    Walk { module, visits, max_bytes: text_len + MAX_EXPANSION }.measure(module.entry, 0).map(drop)
+    let mut walk = Walk { module, visits, max_bytes: text_len + MAX_EXPANSION, calls: Vec::new() };
+    walk.measure(module.entry, 0)?;
+    let calls = walk.calls;
+    module.computations[module.entry].copies = 1;
+    for (caller, callee) in calls.into_iter().rev() {
+        module.computations[callee].copies += module.computations[caller].copies;
+    }
+    Ok(())
 }
 
 /// A loop's condition counts twice, because it is inlined before the loop and at the end of its body.
@@ -50,13 +60,20 @@ impl Walk<'_> {
         self.visits[place] = Visit::Open;
         let mut total = Extent::default();
         for instruction in &self.module.computations[place].instructions {
-            self.add(instruction, depth, &mut total).map_err(|fault| fault.at(instruction.name))?;
+            self.add(place, instruction, depth, &mut total)
+                .map_err(|fault| fault.at(instruction.name))?;
         }
         self.visits[place] = Visit::Done(total);
         Ok(total)
     }
 
-    fn add(&mut self, caller: &Instruction<'_>, depth: usize, total: &mut Extent) -> Result<()> {
+    fn add(
+        &mut self,
+        within: usize,
+        caller: &Instruction<'_>,
+        depth: usize,
+        total: &mut Extent,
+    ) -> Result<()> {
         total.bytes += caller.weight;
         for name in callees(caller)? {
             let place = self.module.find(name)?;
@@ -66,6 +83,7 @@ impl Walk<'_> {
                 Visit::Unseen if depth < MAX_NESTING => self.measure(place, depth + 1)?,
                 Visit::Unseen => Extent::default(),
             };
+            self.calls.push((within, place));
             total.bytes += callee.bytes;
             total.depth = total.depth.max(callee.depth + 1);
             require!(

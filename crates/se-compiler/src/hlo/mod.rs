@@ -6,6 +6,8 @@ mod cursor;
 mod literal;
 mod parse;
 
+use std::cell::Cell;
+
 use rustc_hash::FxHashMap;
 use se_transfer::Shape;
 use smallvec::SmallVec;
@@ -29,6 +31,8 @@ pub struct Computation<'a> {
     /// Places in `instructions`.
     pub parameters: Vec<usize>,
     pub root: usize,
+    /// How many times it is inlined.
+    pub copies: usize,
 }
 
 pub struct Instruction<'a> {
@@ -42,6 +46,8 @@ pub struct Instruction<'a> {
     pub attributes: Attributes<'a>,
     /// The length of its text, without attributes that mean nothing here.
     weight: usize,
+    /// The most nodes that lowering has made of it.
+    pub nodes: Cell<usize>,
 }
 
 impl Module<'_> {

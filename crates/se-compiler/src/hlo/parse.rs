@@ -34,8 +34,8 @@ pub fn parse(text: &str) -> Result<Module<'_>> {
     }
     // XLA would take the last computation, but so it would in a file that was cut short.
     let entry = entry.ok_or_else(|| cursor.expected("an ENTRY computation"))?;
-    let module = Module { computations, by_name, entry };
-    super::calls::check(&module, text.len())?;
+    let mut module = Module { computations, by_name, entry };
+    super::calls::check(&mut module, text.len())?;
     Ok(module)
 }
 
@@ -97,7 +97,13 @@ fn computation<'a>(cursor: &mut Cursor<'a>) -> Result<Computation<'a>> {
         }
     }
     let parameters = numbered.into_iter().map(|(_, place)| place).collect();
-    Ok(Computation { name, root: root.unwrap_or(instructions.len() - 1), instructions, parameters })
+    Ok(Computation {
+        name,
+        root: root.unwrap_or(instructions.len() - 1),
+        instructions,
+        parameters,
+        copies: 0,
+    })
 }
 
 fn instruction<'a>(
@@ -123,7 +129,8 @@ fn instruction<'a>(
     let weight = start.len() - cursor.0.len();
     let attributes = Attributes::parse(cursor)?;
     let weight = weight + attributes.text_len();
-    Ok(Instruction { name, shape, opcode, operands: operands.into(), payload, attributes, weight })
+    let (operands, nodes) = (operands.into(), 0.into());
+    Ok(Instruction { name, shape, opcode, operands, payload, attributes, weight, nodes })
 }
 
 fn operand(cursor: &mut Cursor<'_>, places: &FxHashMap<&str, usize>) -> Result<usize> {

@@ -24,6 +24,17 @@ impl<'g> Site<'_, 'g> {
         self.context.inline(self.builder, callee, &self.operands)
     }
 
+    /// Notes on sharding mean nothing on one device. JAX adds one to each random key that it is given.
+    pub(super) fn custom_call(&self) -> Result<Value<'g>> {
+        let target = self.attributes.optional("custom_call_target").unwrap_or_default();
+        let target = target.trim_matches('"');
+        if !matches!(target, "Sharding" | "xla.sdy.FuncResultSharding") {
+            refuse!(Unsupported, "the operation `custom-call` is not supported for `{target:.80}`");
+        }
+        self.attributes.optional("custom_call_has_side_effect");
+        self.values().map(|[value]| value.clone())
+    }
+
     /// The verdict of a loop's condition on `state`, and then the state itself.
     fn tested<'b>(&self, builder: &'b Builder, state: &Value<'b>) -> Result<Vec<Flat<'b>>> {
         let condition = self.context.find(self.attributes.callee("condition")?)?;

@@ -88,6 +88,7 @@ impl<'g> Site<'_, 'g> {
                     let size = |key| self.attributes.size(key);
                     one(Some(reduce_precision(x, size("exponent_bits")?, size("mantissa_bits")?)?))
                 }
+                ("clamp", Class::Pred) => one(Some((numbers[1] | x) & y)),
                 (_, Class::Pred) => one(logic(opcode, x, y)),
                 ("clamp", _) => one(Some(numbers[1].max(x).min(y))),
                 (_, Class::Float) => one(float(opcode, x, y).or_else(|| number(opcode, x, y))),

@@ -15,6 +15,8 @@ mod movement;
 mod reduce;
 mod value;
 
+use std::cell::Cell;
+
 use se_transfer::{ArrayShape, Shape};
 
 use self::value::{Array, Value};
@@ -24,10 +26,15 @@ use crate::fault::{Result, refuse, require};
 use crate::graph::Graph;
 use crate::hlo::{Attributes, Computation, Instruction, Module};
 
+/// The most nodes in all graphs. One instruction can make hundreds, so the limit on text is not enough.
+const MAX_NODES: usize = 1 << 22;
+
 #[derive(Clone, Copy)]
 struct Context<'a> {
     module: &'a Module<'a>,
     target: Target,
+    /// How many there will be, so far as the instructions seen yet say.
+    nodes: &'a Cell<usize>,
 }
 
 /// An instruction that is being lowered.
@@ -41,7 +48,7 @@ struct Site<'a, 'g> {
 
 /// The graph of the entry computation. It has a parameter or result for each array in those.
 pub fn lower(module: &Module<'_>, target: Target) -> Result<Graph> {
-    Context { module, target }.graph(&module.computations[module.entry])
+    Context { module, target, nodes: &Cell::new(0) }.graph(&module.computations[module.entry])
 }
 
 impl Computation<'_> {
@@ -109,7 +116,7 @@ impl<'a> Context<'a> {
                 let operands = operands.iter().map(|&operand| &values[operand]).collect();
                 let site = Site { context: self, builder, instruction, attributes, operands };
                 values[place] = site
-                    .lower()
+                    .lower_and_count(computation.copies)
                     .map_err(|fault| fault.within(opcode, format_args!("`{name:.80}`")))?;
             }
         }
@@ -118,6 +125,18 @@ impl<'a> Context<'a> {
 }
 
 impl<'a, 'g> Site<'a, 'g> {
+    /// Counts the nodes of all `copies` of the instruction, so that too many are refused early.
+    fn lower_and_count(&self, copies: usize) -> Result<Value<'g>> {
+        let (before, value) = (self.builder.len(), self.lower()?);
+        let (made, counted) = (self.builder.len() - before, &self.instruction.nodes);
+        if made > counted.get() && self.instruction.opcode != "call" {
+            let total = self.context.nodes.get() + (made - counted.replace(made)) * copies;
+            require!(total <= MAX_NODES, "the program expands to over {MAX_NODES} operations");
+            self.context.nodes.set(total);
+        }
+        Ok(value)
+    }
+
     fn lower(&self) -> Result<Value<'g>> {
         let Instruction { opcode, shape, .. } = self.instruction;
         value::memory(shape)?;
@@ -128,6 +147,7 @@ impl<'a, 'g> Site<'a, 'g> {
             "get-tuple-element" => Self::tuple_element,
             "copy" | "opt-barrier" => |site: &Self| site.values().map(|[value]| value.clone()),
             "call" => Self::call,
+            "custom-call" => Self::custom_call,
             "while" => Self::repeat,
             "conditional" => Self::conditional,
             "after-all" => Self::after_all,

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::dot::accumulator;
 use super::value::{Array, Value, storage};
 use super::{Site, others};
 use crate::builder::{Builder, Flat};
@@ -210,9 +211,45 @@ impl<'g> Site<'_, 'g> {
         Ok(Reducer { graph: graph.into(), first })
     }
 
-    pub(super) fn reduce(&self) -> Result<Value<'g>> {
+    /// The operation, if the reducer does nothing but add or multiply its parameters.
+    fn sum_or_product(&self) -> Result<Option<Prim>> {
+        let callee = self.context.find(self.attributes.callee("to_apply")?)?;
+        let root = &callee.instructions[callee.root];
+        let is_plain = callee.parameters.iter().all(|it| root.operands.contains(it));
+        Ok(match root.opcode {
+            "add" if is_plain => Some(Prim::Add),
+            "multiply" if is_plain => Some(Prim::Mul),
+            _ => None,
+        })
+    }
+
+    /// Sums and products of 16-bit floats are kept in `f32`: in `bf16`, 256 + 1 is 256.
+    fn reduction(
+        &self,
+        lower: fn(&Self, &[&Array<'g>], &Reducer<'g>) -> Result<Value<'g>>,
+    ) -> Result<Value<'g>> {
         let operands = self.all_arrays()?;
-        let (reducer, arrays) = (self.reducer(&operands)?, &operands[..operands.len() / 2]);
+        let reducer = self.reducer(&operands)?;
+        let (element, wide) = (operands[0].element, accumulator(operands[0].element));
+        let Some(prim) = self.sum_or_product()?.filter(|_| wide != element) else {
+            return lower(self, &operands, &reducer);
+        };
+        let (x, first) = (operands[0].convert(wide)?, operands[1].convert(wide)?);
+        let plain = Reducer::monoid(self.builder, prim, Type::F32);
+        let totals = lower(self, &[&x, &first], &Reducer { first: parts_of([&first]), ..plain })?;
+        totals.array()?.convert(element).map(Value::Array)
+    }
+
+    pub(super) fn reduce(&self) -> Result<Value<'g>> {
+        self.reduction(Self::over_dimensions)
+    }
+
+    pub(super) fn reduce_window(&self) -> Result<Value<'g>> {
+        self.reduction(Self::over_windows)
+    }
+
+    fn over_dimensions(&self, operands: &[&Array<'g>], reducer: &Reducer<'g>) -> Result<Value<'g>> {
+        let arrays = &operands[..operands.len() / 2];
         let all = Layout::row_major(&arrays[0].dims());
         let mut reduced = self.attributes.sizes("dimensions")?;
         let kept = others(&reduced, all.axes.len())?;
@@ -222,10 +259,8 @@ impl<'g> Site<'_, 'g> {
         Ok(one_or_tuple(regroup(arrays, &all.pick(&kept).dims(), parts)))
     }
 
-    pub(super) fn reduce_window(&self) -> Result<Value<'g>> {
-        let operands = self.all_arrays()?;
-        let (reducer, (arrays, first)) =
-            (self.reducer(&operands)?, operands.split_at(operands.len() / 2));
+    fn over_windows(&self, operands: &[&Array<'g>], reducer: &Reducer<'g>) -> Result<Value<'g>> {
+        let (arrays, first) = operands.split_at(operands.len() / 2);
         let (mut dims, rank) = (arrays[0].dims(), arrays[0].rank());
         let window = self.attributes.window(rank)?;
         let parts = if let Some((dim, back)) = as_scan(&window, &dims) {

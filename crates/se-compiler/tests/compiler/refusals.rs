@@ -94,6 +94,13 @@ fn recursion_and_excessive_nesting_or_expansion_are_refused() {
 }
 
 #[test]
+fn a_short_program_of_too_many_operations_is_refused() {
+    // Each power is hundreds of operations. All of these would take gigabytes.
+    let text = chain(17, 2, "leaf").replace("negate(x)", "power(x, x)").replace("f32", "s64");
+    refuses(&text, "the program expands to over 4194304 operations");
+}
+
+#[test]
 fn inputs_of_the_wrong_count_type_shape_or_layout_are_refused_with_both() {
     let executor = open("host");
     let (stream, text) = (executor.stream().unwrap(), module("", "x = f32[2,3] parameter(0)"));
