@@ -27,7 +27,7 @@ enum Task {
     Lint,
     /// Run every test, with the conformance suite on each back end, and print a table
     Test {
-        /// Instead, install the vendors' real libraries and test against those
+        /// Instead, install the vendors' real libraries and JAX, and test against those
         #[arg(long)]
         vendor: bool,
     },

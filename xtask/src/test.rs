@@ -34,7 +34,22 @@ pub fn all() -> Result<()> {
 pub fn vendor() -> Result<()> {
     let mut row = Row::new("vendor libraries");
     row.run_tests(&mut command("bash ci/vendor.sh"))?;
-    conclude(&[row])
+    let host = format!("hardware {} CPU", std::env::consts::ARCH);
+    conclude(&[
+        row,
+        against_jax(&host, "--count 150 --sweep --ordinary")?,
+        against_jax(
+            "simulated CUDA, ROCm",
+            "--first 150 --count 12 --platform cuda --platform rocm",
+        )?,
+    ])
+}
+
+fn against_jax(ran_on: &str, options: &str) -> Result<Row> {
+    let mut row = Row::new("compiler against JAX");
+    row.ran_on = ran_on.into();
+    row.run_tests(&mut command(&format!("bash ci/jax.sh {options}")))?;
+    Ok(row)
 }
 
 /// Everything but the conformance targets, which get rows of their own.
