@@ -35,6 +35,10 @@ pub fn run(only: Option<Sanitizer>, arguments: &[OsString]) -> Result<()> {
         test.args(["--workspace", "--tests", "--no-fail-fast"]);
         test.args(LEFT_OUT.map(|name| format!("--exclude={name}")));
         test.arg(features(|name| !LEFT_OUT.contains(&name))?).arg("--").args(arguments);
+        if let Sanitizer::Address = sanitizer {
+            // It forgets handles on purpose.
+            test.arg("--skip=only_leaks");
+        }
         // The simulator is a shared library, which finds the sanitizer's runtime in the program.
         test.env("RUSTFLAGS", format!("-Zsanitizer={name} -Clink-arg=-rdynamic"));
         // Every error would capture a backtrace, which is slow here. Reports have their own.
