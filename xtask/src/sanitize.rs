@@ -36,8 +36,8 @@ pub fn run(only: Option<Sanitizer>, arguments: &[OsString]) -> Result<()> {
         test.args(LEFT_OUT.map(|name| format!("--exclude={name}")));
         test.arg(features(|name| !LEFT_OUT.contains(&name))?).arg("--").args(arguments);
         if let Sanitizer::Address = sanitizer {
-            // It forgets handles on purpose.
-            test.arg("--skip=only_leaks");
+            // These leak on purpose: handles, and a payload whose destructor may panic again.
+            test.args(["--skip=only_leaks", "--skip=whose_panic_panics"]);
         }
         // The simulator is a shared library, which finds the sanitizer's runtime in the program.
         test.env("RUSTFLAGS", format!("-Zsanitizer={name} -Clink-arg=-rdynamic"));
