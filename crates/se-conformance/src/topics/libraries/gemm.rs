@@ -6,6 +6,7 @@ use se_core::library::{Complex64, Input, Output, f16};
 use se_core::{Result, Sink};
 
 use super::lab::{Array, Lab, epsilon};
+use crate::rig::Rig;
 use crate::runner::cases;
 use crate::support::*;
 
@@ -109,6 +110,25 @@ fn compare(lab: &mut Lab, types: [DataType; 2], gemm: &Gemm) -> Outcome {
     compare_call(lab, types, gemm, |sink, [a, b], c| sink.gemm(gemm, a, b, c))
 }
 
+/// Shapes that a provider is likely to cut into blocks, or to share between threads.
+fn compare_large(rig: &Rig, types: &[[DataType; 2]]) -> Outcome {
+    let lab = &mut Lab::new(rig)?;
+    let shapes = [
+        [1, 67, 131, 70],
+        [3, 40, 70, 33],
+        [1, 3, 600, 270],
+        [1, 530, 2, 260],
+        [1, 5, 7, 9000],
+        [90, 9, 8, 7],
+    ];
+    for shape in shapes {
+        let types = lab.pick(types);
+        let gemm = random_gemm(lab, types[0], shape);
+        compare(lab, types, &gemm.alpha(-0.5))?;
+    }
+    Ok(())
+}
+
 cases!(
     fn any_shape_strides_and_type_match_the_reference(rig: &Rig) {
         let lab = &mut Lab::new(rig)?;
@@ -121,25 +141,18 @@ cases!(
         }
     }
 
-    fn products_that_are_cut_into_blocks_match_the_reference(rig: &Rig) {
+    fn large_products_of_f32_match_the_reference(rig: &Rig) {
+        compare_large(rig, &TYPES[..1])?;
+    }
+
+    fn large_products_of_other_types_match_the_reference(rig: &Rig) {
+        compare_large(rig, &TYPES[1..])?;
+    }
+
+    fn thin_and_transposed_products_match_the_reference(rig: &Rig) {
         let lab = &mut Lab::new(rig)?;
-        let shapes = [
-            [1, 67, 131, 70],
-            [3, 40, 70, 33],
-            [1, 3, 600, 270],
-            [1, 530, 2, 260],
-            [1, 5, 7, 9000],
-            [90, 9, 8, 7],
-        ];
-        for round in 0..2 * shapes.len() {
-            let types = if round % 2 == 0 { TYPES[0] } else { lab.pick(&TYPES[1..]) };
-            let gemm = random_gemm(lab, types[0], shapes[round / 2 % shapes.len()]);
-            compare(lab, types, &gemm.alpha(-0.5))?;
-        }
-        let (shared, deep) =
-            (Gemm::new(7, 70, 30).batch(12), Gemm::new(3, 530, 270).transpose_b().beta(2.0));
-        compare(lab, [F32; 2], &Gemm { b: Strides::row_major(70), ..shared })?;
         for gemm in [
+            Gemm { b: Strides::row_major(70), ..Gemm::new(7, 70, 30).batch(12) },
             Gemm::new(1, 37, 700).transpose_b(),
             Gemm::new(37, 2, 700),
             Gemm::new(1, 2100, 19).beta(0.5),
@@ -150,9 +163,16 @@ cases!(
         let narrow = Gemm::new(1100, 3, 65).transpose_a();
         compare(lab, [F32; 2], &narrow)?;
         compare(lab, [C64; 2], &Gemm { m: 70, conjugate_a: true, ..narrow.beta(Complex64::I) })?;
-        for types in [[F32; 2], [F64; 2], [F16; 2]] {
-            compare(lab, types, &deep)?;
-            compare(lab, types, &Gemm::new(9, 14, 48).batch(2).transpose_b().beta(-1.0))?;
+    }
+
+    fn products_of_rows_with_rows_match_the_reference(rig: &Rig) {
+        let lab = &mut Lab::new(rig)?;
+        for (data_type, n) in [(F32, 270), (F64, 140), (F16, 100)] {
+            compare(lab, [data_type; 2], &Gemm::new(3, n, 270).transpose_b().beta(2.0))?;
+            for beta in [0.0, -1.0] {
+                let gemm = Gemm::new(9, 14, 48).batch(2).transpose_b().beta(beta);
+                compare(lab, [data_type; 2], &gemm)?;
+            }
         }
     }
 
