@@ -32,12 +32,15 @@ fn layers(count: usize) -> String {
     let layer = |at: usize| {
         let next = at + 1;
         format!(
-            "w{at} = f32[8,8] parameter({next})
-             y{at} = f32[8,8] dot(x{at}, w{at}), {PRODUCT}
-             x{next} = f32[8,8] tanh(y{at})\n"
+            "w{at} = f32[20,20] parameter({next})
+             y{at} = f32[20,20] dot(x{at}, w{at}), {PRODUCT}
+             x{next} = f32[20,20] tanh(y{at})\n"
         )
     };
-    module("", &format!("x0 = f32[8,8] parameter(0)\n{}", String::from_iter((0..count).map(layer))))
+    module(
+        "",
+        &format!("x0 = f32[20,20] parameter(0)\n{}", String::from_iter((0..count).map(layer))),
+    )
 }
 
 /// With the only compute thread blocked, this thread also runs the kernels, so those are counted.
@@ -62,7 +65,7 @@ fn a_warm_execution_allocates_only_its_results() -> Result<()> {
     let mut results = executable.run(&stream, &inputs)?;
     assert_eq!(count(&mut || executable.run_into(&stream, &inputs, &mut results))?, 0);
     let shape = &executable.results()[0];
-    let result = || ShapedBuffer::from_buffer(shape.clone(), stream.zeros::<f32>(64)?);
+    let result = || ShapedBuffer::from_buffer(shape.clone(), stream.zeros::<f32>(400)?);
     let for_results = count(&mut || result().map(|it| drop(std::hint::black_box(vec![it]))))?;
     assert!(count(&mut || executable.run(&stream, &inputs).map(drop))? <= for_results);
     Ok(())
@@ -71,7 +74,7 @@ fn a_warm_execution_allocates_only_its_results() -> Result<()> {
 #[test]
 fn scratch_memory_does_not_grow_with_depth() -> Result<()> {
     let executable = Executable::compile(&open("host"), "f.hlo", &layers(50))?;
-    assert!(executable.commands().scratch_bytes() <= 2 * 8 * 8 * 4);
+    assert!(executable.commands().scratch_bytes() <= 2 * 20 * 20 * 4);
     Ok(())
 }
 

@@ -1,9 +1,10 @@
-//! BLAS, on the `gemm` crate's kernels and the executor's threads.
+//! BLAS, on the `gemm` crate's kernels, a few of our own, and the executor's threads.
 
 mod matrix;
 mod narrow;
 mod product;
 mod scalar;
+mod single;
 mod thin;
 mod trsm;
 mod vector;

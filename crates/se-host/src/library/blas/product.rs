@@ -1,5 +1,6 @@
-//! Products of matrices: cut into a tile for each thread, which the `gemm` crate multiplies.
+//! Products of matrices: cut into a tile for each thread, which is then multiplied there.
 
+use std::any::Any;
 use std::ops::Range;
 
 use se_core::Result;
@@ -218,8 +219,7 @@ impl<T: Scalar> Product<T> {
         let turns = b.strides.row == 1 && b.strides.column > 1 && size_of::<T>() <= 8;
         if !(turns && m > 1 && n >= 16 && k >= 16 && m * n > 256) {
             // SAFETY: the caller's promise.
-            unsafe { self.multiply() };
-            return Ok(());
+            return unsafe { self.multiply() };
         }
         let width = n.next_multiple_of(16).min(PANEL[0] / size_of::<T>());
         let mut panel = Workspace::<T>::new(width * k.min(PANEL[1]))?;
@@ -233,7 +233,7 @@ impl<T: Scalar> Product<T> {
                     transpose([part.n, part.k], (block, b.strides.column), (&mut panel, width));
                     (part.b.start, part.b.strides) =
                         (panel.as_mut_ptr(), Strides::row_major(width));
-                    part.multiply();
+                    part.multiply()?;
                 }
             }
         }
@@ -265,8 +265,18 @@ impl<T: Scalar> Product<T> {
     /// # Safety
     ///
     /// As for [`run`](Self::run).
-    unsafe fn multiply(self) {
+    unsafe fn multiply(self) -> Result<()> {
         let Self { m, n, k, a, b, c, alpha, beta, .. } = self;
+        // The crate has loops of their own for vectors, and for a few long sums of contiguous terms.
+        let is_special =
+            m.min(n) == 1 || (m * n <= 256 && a.strides.column == 1 && b.strides.row == 1);
+        if let Some(single) = (&self as &dyn Any).downcast_ref::<Product<f32>>()
+            && !is_special
+            && c.strides.column == 1
+        {
+            // SAFETY: the caller's promise.
+            return unsafe { single.run_in_panels() };
+        }
         // The crate picks its loops by which strides are 1, and any stride suits an axis of one element.
         let stride = |len: usize, stride: usize| if len == 1 { 1 } else { stride as isize };
         // SAFETY: the caller's promise, and `T` is one of the crate's types. Its matrices are
@@ -298,5 +308,6 @@ impl<T: Scalar> Product<T> {
                 gemm::Parallelism::None,
             );
         }
+        Ok(())
     }
 }

@@ -44,7 +44,7 @@ impl<T: Scalar> Product<T> {
     ///
     /// As for [`run`](Self::run), and the element is C's.
     #[inline(always)]
-    unsafe fn store(&self, place: *mut T, sum: T) {
+    pub unsafe fn store(&self, place: *mut T, sum: T) {
         // SAFETY: the caller's promise.
         unsafe {
             let old = if self.beta == T::ZERO { T::ZERO } else { self.beta * *place };
