@@ -43,6 +43,7 @@ export CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1
 tests=(cargo test -p se-cuda -p se-rocm --features blas,fft,rng,dnn --test vendor)
 "${tests[@]}" -- --ignored
 CONDA_PREFIX=$vendor/driver-12 "${tests[@]}" -- --ignored every_symbol
+cargo test -p se-compiler --lib -- --ignored
 
 # hip-sys's build script wants ROCm's headers. Giving its output in the configuration skips it.
 links=target.$(rustc --print host-tuple).amdhip64

@@ -14,7 +14,6 @@ pub const BLOCK: usize = 256;
 /// Enough to fill any device. Past this, threads do several rounds.
 const MAX_BLOCKS: usize = 1 << 16;
 
-/// `count` and `zeros` serve for both widths, because the vendors disagree on the wide ones' types.
 const PRELUDE: &str = r"
 typedef bool pred;
 typedef signed char s8; typedef short s16; typedef int s32; typedef long long s64;
@@ -32,15 +31,18 @@ INLINE u32 zeros(u64 x) { return x >> 32 ? zeros((u32)(x >> 32)) : 32 + zeros((u
 ";
 
 pub fn compile(executor: &Executor, nests: &[Rc<Nest>]) -> Result<Vec<(KernelSpec, LaunchDims)>> {
-    let kernels = nests.iter().enumerate().map(|(number, nest)| kernel(nest, number));
-    let source = PRELUDE.to_owned() + &kernels.collect::<String>();
     // SAFETY: the source is ours.
-    let module = unsafe { executor.load_module(&ModuleSpec::source(&source))? };
+    let module = unsafe { executor.load_module(&ModuleSpec::source(&source(nests)))? };
     let spec = |(number, nest): (usize, &Rc<Nest>)| {
         let (blocks, threads) = geometry(nest);
         (KernelSpec::in_module(&module, &nest.name(number)), LaunchDims::new(blocks).block(threads))
     };
     Ok(nests.iter().enumerate().map(spec).collect())
+}
+
+fn source(nests: &[Rc<Nest>]) -> String {
+    let kernels = nests.iter().enumerate().map(|(number, nest)| kernel(nest, number));
+    PRELUDE.to_owned() + &kernels.collect::<String>()
 }
 
 fn rounds(nest: &Nest) -> usize {
@@ -190,5 +192,46 @@ fn expression(nest: &Nest, Instruction { expression, ty, .. }: &Instruction) -> 
         Prim::Bitcast if ty.is_float() => format!("to_float({bits}{x})"),
         Prim::Bitcast => format!("to_bits({x})"),
         Prim::Select => format!("{x} ? {y} : {z}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::emit::Target;
+    use crate::schedule::Kernels;
+    use crate::{hlo, lower};
+
+    /// The simulator's compiler is the host's, which knows nothing of the vendors' dialects.
+    #[test]
+    #[ignore = "needs the real NVRTC and hiprtc, which ci/vendor.sh installs"]
+    fn the_vendors_compile_every_operation() {
+        let types = ["pred", "s8", "u16", "s32", "u32", "s64", "u64", "f16", "f32", "f64"];
+        let unary = "abs cbrt ceil cosine count-leading-zeros erf exponential exponential-minus-one \
+            floor log log-plus-one negate popcnt round-nearest-even sign sine sqrt tan tanh";
+        let binary = "add and atan2 divide maximum minimum multiply or power remainder shift-left \
+            shift-right-arithmetic subtract xor";
+        let mut programs = vec![include_str!("../../examples/transformer.hlo").to_owned()];
+        for from in types {
+            let unary = unary.split(' ').map(|opcode| format!("{from}[9] {opcode}(x)"));
+            let binary = binary.split(' ').map(|opcode| format!("{from}[9] {opcode}(x, y)"));
+            let conversions = types.map(|to| format!("{to}[9] convert(x)"));
+            let start = format!(
+                "HloModule m ENTRY e {{ x = {from}[9] parameter(0) y = {from}[9] parameter(1)"
+            );
+            programs.extend(
+                unary.chain(binary).chain(conversions).map(|it| format!("{start} z = {it} }}")),
+            );
+        }
+        let target =
+            Target { threads: 1 << 15, inlines_math: false, has_blas: false, has_dnn: false };
+        let mut kernels = Kernels::default();
+        // Not every operation takes every type.
+        for graph in programs.iter().flat_map(|text| lower::lower(&hlo::parse(text)?, target)) {
+            kernels.schedule(graph);
+        }
+        assert!(kernels.nests.len() > 250, "only {} kernels", kernels.nests.len());
+        let source = super::source(&kernels.nests);
+        se_platform::compile_cuda(&source, "sm_90", &[]).unwrap();
+        se_platform::compile_hip(&source, "gfx942", &[]).unwrap();
     }
 }
