@@ -6,6 +6,7 @@ mod enqueue;
 mod event_hop;
 mod gpu;
 mod grid;
+mod hlo;
 mod infeed;
 mod libraries;
 mod operations;
@@ -29,6 +30,7 @@ const ALL: &[fn() -> Vec<Case>] = &[
     relayout::cases,
     infeed::cases,
     libraries::cases,
+    hlo::cases,
     operations::cases,
     gpu::cases,
 ];
