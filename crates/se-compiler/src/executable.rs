@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use se_core::{Binding, CommandBuffer, Executor, Result, Sink, Stream, ensure};
-use se_transfer::{ArrayShape, Shape, ShapedBuffer};
+use se_transfer::{ArrayShape, Blueprint, Shape, ShapedBuffer};
 
 use crate::emit::{self, Target};
 use crate::record::{Placeholder, Program};
@@ -21,6 +21,7 @@ pub struct Executable {
     commands: CommandBuffer,
     inputs: Vec<ArrayShape>,
     results: Vec<ArrayShape>,
+    blueprints: Vec<Blueprint>,
 }
 
 // Only its capacity is kept.
@@ -61,7 +62,10 @@ impl Executable {
             program.record(&schedule, &slots("input", &inputs)?, &slots("result", &results)?)?;
             recorder.finish()
         };
-        Ok(Self { commands: record().map_err(|error| error.context(name))?, inputs, results })
+        let commands = record().map_err(|error| error.context(name))?;
+        let blueprints =
+            results.iter().map(|shape| Blueprint::new(executor, &shape.clone().into()));
+        Ok(Self { commands, blueprints: blueprints.collect::<Result<_>>()?, inputs, results })
     }
 
     /// The shapes of the arrays that it takes.
@@ -87,10 +91,9 @@ impl Executable {
         inputs: &[impl Borrow<ShapedBuffer>],
     ) -> Result<Vec<ShapedBuffer>> {
         let mut results = Vec::with_capacity(self.results.len());
-        for shape in &self.results {
+        for blueprint in &self.blueprints {
             // SAFETY: it is returned only once the execution that writes all of it is enqueued.
-            let buffer = unsafe { stream.uninit::<u8>(shape.device_size())? };
-            results.push(ShapedBuffer::from_buffer(shape.clone(), buffer)?);
+            results.push(unsafe { blueprint.uninit(stream)? });
         }
         self.run_into(stream, inputs, &mut results).map(|()| results)
     }
@@ -127,7 +130,7 @@ fn check(what: &str, shapes: &[ArrayShape], arrays: &[impl Borrow<ShapedBuffer>]
     );
     for (at, (needs, array)) in shapes.iter().zip(arrays).enumerate() {
         let given = array.borrow().shape();
-        let fits = matches!(given, Shape::Array(it) if it.is_compatible(needs) && it.is_row_major() && it.is_static());
+        let fits = matches!(given, Shape::Array(given) if given == needs);
         ensure!(fits, InvalidArgument, "{what} {at} must be {needs}, and is {given}");
     }
     Ok(())

@@ -40,4 +40,4 @@ pub use literal::{ArrayLiteral, Literal, TupleLiteral};
 pub use manager::{DeviceFormat, PendingLiteral, TransferManager};
 pub use num_complex::{Complex32, Complex64};
 pub use shape::{ArrayShape, MAX_NESTING, MAX_RANK, Shape, TupleShape};
-pub use shaped_buffer::ShapedBuffer;
+pub use shaped_buffer::{Blueprint, ShapedBuffer};

@@ -85,6 +85,7 @@ impl ShapedBuffer {
     }
 
     /// Its shape, with the layout that each array has on the device.
+    #[inline]
     pub fn shape(&self) -> &Shape {
         &self.placement.shape
     }
@@ -102,6 +103,7 @@ impl ShapedBuffer {
     }
 
     /// The bytes of array `index`, as `T`s to read.
+    #[inline]
     pub fn array<T: Element>(&self, index: usize) -> Result<View<'_, T>> {
         let slot = slot::<T>(&self.placement, index)?;
         self.blocks[slot.block].slice(slot.bytes.clone())?.cast()
@@ -143,6 +145,57 @@ impl ShapedBuffer {
 
     pub(crate) fn block_views(&self) -> Vec<View<'_, u8>> {
         self.blocks.iter().map(Buffer::view).collect()
+    }
+}
+
+/// A shape that is laid out once, for allocating many values of it cheaply, such as a program's results.
+///
+/// ```
+/// let stream = se_platform::best()?.executor(0)?.stream()?;
+/// let blueprint = se_transfer::Blueprint::new(stream.executor(), &"f32[3]".parse()?)?;
+/// // SAFETY: the fill writes all of it.
+/// let mut ones = unsafe { blueprint.uninit(&stream)? };
+/// stream.fill(ones.array_mut(0)?, 1f32)?;
+/// assert_eq!(stream.download(ones.array::<f32>(0)?)?, [1.0; 3]);
+/// # Ok::<(), se_core::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Blueprint {
+    placement: Arc<Placement>,
+    executor: Executor,
+}
+
+impl Blueprint {
+    /// Lays `shape` out for one executor.
+    pub fn new(executor: &Executor, shape: &Shape) -> Result<Self> {
+        let placement = TransferManager::of(executor)?.place(executor, shape)?;
+        Ok(Self { placement, executor: executor.clone() })
+    }
+
+    /// Allocates a value, and enqueues writing its tables.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Sink::uninit`](se_core::Sink::uninit): each array is written before it is read.
+    #[inline]
+    pub unsafe fn uninit(&self, stream: &Stream) -> Result<ShapedBuffer> {
+        let Self { placement, executor } = self;
+        ensure!(
+            executor == stream.executor(),
+            InvalidArgument,
+            "the blueprint belongs to another executor than this one ({})",
+            stream.executor()
+        );
+        let size = placement.size();
+        let block = match placement.shape {
+            // SAFETY: the caller's promise.
+            Shape::Array(_) => unsafe { stream.uninit(size)? },
+            // A tuple has padding that the caller cannot write.
+            _ => stream.zeros(size)?,
+        };
+        let mut buffer = ShapedBuffer { placement: placement.clone(), blocks: vec![block] };
+        buffer.write_tables(stream)?;
+        Ok(buffer)
     }
 }
 
