@@ -10,6 +10,7 @@ python=$target/vendor/jax/bin/python
 [[ -x $python ]] || python3 -m venv "$target/vendor/jax"
 # What a seed draws depends on NumPy's version.
 "$python" -m pip install --quiet --disable-pip-version-check jax==0.10.2 numpy==2.4.6
-cargo build -p se-cli
-JAX_PLATFORMS=cpu exec cargo run -p se-sim-driver --example simulate -- \
+cargo build -p se-cli -p se-sim-driver --lib --bins --example simulate
+export JAX_PLATFORMS=cpu LD_LIBRARY_PATH=$target/debug${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+exec "$target/debug/examples/simulate" \
     "$python" ci/differential/compare.py "$target/debug/se" --keep "$target/differential" "$@"
