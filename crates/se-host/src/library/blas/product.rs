@@ -252,7 +252,7 @@ impl<T: Scalar> Product<T> {
         for part in steps(0..self.m, ROWS).map(|rows| self.tile(0, rows, 0..self.n)) {
             // SAFETY: the caller's promise, and the space holds the part.
             unsafe {
-                Self { c: sums, beta: T::ZERO, ..part }.transposed().multiply();
+                Self { c: sums, beta: T::ZERO, ..part }.transposed().multiply()?;
                 part.c.update([0..part.m, 0..part.n], |old, row, column| {
                     *sums.at(row, column)
                         + if self.beta == T::ZERO { T::ZERO } else { self.beta * *old }
@@ -267,7 +267,7 @@ impl<T: Scalar> Product<T> {
     /// As for [`run`](Self::run).
     unsafe fn multiply(self) -> Result<()> {
         let Self { m, n, k, a, b, c, alpha, beta, .. } = self;
-        // The crate has loops of their own for vectors, and for a few long sums of contiguous terms.
+        // The crate has special loops for vectors, and for a few long sums of contiguous terms.
         let is_special =
             m.min(n) == 1 || (m * n <= 256 && a.strides.column == 1 && b.strides.row == 1);
         if let Some(single) = (&self as &dyn Any).downcast_ref::<Product<f32>>()
