@@ -125,26 +125,34 @@ impl<'g> Reducer<'g> {
         self.apply(&total, &self.fold(parts, &rest, kept))
     }
 
-    /// Running totals along one axis, by doubling. Window by window they would take quadratic time.
-    fn scan(
-        &self,
-        mut parts: Vec<Flat<'g>>,
-        dims: &[usize],
-        dim: usize,
-        back: bool,
-    ) -> Vec<Flat<'g>> {
-        let (all, mut reach) = (Layout::row_major(dims), 1);
-        while reach < dims[dim] {
-            let [early, late] =
-                [0, reach].map(|at| all.clone().slice(dim, at, 1, dims[dim] - reach));
-            let view = |layout| Vec::from_iter(parts.iter().map(|part| part.view(layout)));
-            let totals = self.apply(&view(&early), &view(&late));
-            for (part, total) in parts.iter_mut().zip(totals) {
-                *part = part.update(if back { &early } else { &late }, total, None);
-            }
-            reach *= 2;
+    /// Running totals along one axis, where `all` says which way each runs through `parts`. Those of
+    /// neighbouring pairs give every other one. Window by window they would take quadratic time.
+    fn scan(&self, parts: &[Flat<'g>], all: &Layout, dim: usize, back: bool) -> Vec<Flat<'g>> {
+        let (mut dims, len) = (all.dims(), all.axes[dim].len);
+        if len == 1 {
+            return parts.to_vec();
         }
-        self.apply(&self.first(all.len()), &parts)
+        let view = |parts: &[Flat<'g>], layout: &Layout| {
+            Vec::from_iter(parts.iter().map(|it| it.view(layout)))
+        };
+        let join = |before: &[_], next: &[_]| {
+            if back { self.apply(next, before) } else { self.apply(before, next) }
+        };
+        let (pairs, others) = (len / 2, (len - 1) / 2);
+        let [start, left, right, rest] = [(0, 1), (0, pairs), (1, pairs), (2, others)]
+            .map(|(from, count)| all.clone().slice(dim, from, 2, count));
+        dims[dim] = pairs;
+        let half = Layout::row_major(&dims);
+        let odd = self.scan(&join(&view(parts, &left), &view(parts, &right)), &half, dim, back);
+        let even = join(&view(&odd, &half.slice(dim, 0, 1, others)), &view(parts, &rest));
+        let weave = |(at, part): (usize, &Flat<'g>)| {
+            let whole = part.builder.add(Op::Undefined, &[], part.ty, part.len);
+            whole
+                .update(&start, part.view(&start), None)
+                .update(&right, odd[at], None)
+                .update(&rest, even[at], None)
+        };
+        parts.iter().enumerate().map(weave).collect()
     }
 }
 
@@ -269,7 +277,10 @@ impl<'g> Site<'_, 'g> {
         let (mut dims, rank) = (arrays[0].dims(), arrays[0].rank());
         let window = self.attributes.window(rank)?;
         let parts = if let Some((dim, back)) = as_scan(&window, &dims) {
-            reducer.scan(parts_of(arrays.iter().copied()), &dims, dim, back)
+            let all = Layout::row_major(&dims);
+            let all = if back { all.reverse(dim) } else { all };
+            let totals = reducer.scan(&parts_of(arrays.iter().copied()), &all, dim, back);
+            reducer.apply(&reducer.first(all.len()), &totals)
         } else {
             let windows =
                 arrays.iter().zip(first).map(|(array, first)| array.windows(first, &window));
