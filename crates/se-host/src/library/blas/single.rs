@@ -16,8 +16,8 @@ use crate::library::workspace::Workspace;
 const ROWS: usize = 6;
 /// The most rows of B in a panel.
 const DEPTH: usize = 512;
-/// The most rows of A that meet one panel before the next does. They stay in the second cache.
-const HEIGHT: usize = 32 * ROWS;
+/// The most rows of A that meet one panel before the next does. They stay in the last cache.
+const HEIGHT: usize = 200 * ROWS;
 /// With more rows in A than this, a panel is used often enough to be worth a contiguous copy.
 const FEW_ROWS: usize = 8 * ROWS;
 
