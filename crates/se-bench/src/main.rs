@@ -3,6 +3,7 @@
 //! To add a row, write a file in `rows/` that lists its cases, and name it in `rows::ALL`.
 
 mod allocations;
+mod chart;
 mod costs;
 mod gpu;
 mod launch;
@@ -39,6 +40,9 @@ struct Options {
     /// Write the medians to FILE, as a list of {"row", "subject", "median_ns"}
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Draw the rows' ratios, without their variants, as an SVG chart
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// Print the names of the selected cases, and run nothing
     #[arg(long)]
     list: bool,
@@ -93,5 +97,6 @@ fn run(options: Options) -> Result<()> {
         report.cost(cost, &(cost.measure)(effort).context(cost.name)?);
     }
     report.summary();
-    json.map_or(Ok(()), |file| report.write_json(file))
+    json.map_or(Ok(()), |file| report.write_json(file))?;
+    options.chart.map_or(Ok(()), |path| chart::write(&path, &report.headlines))
 }

@@ -22,6 +22,8 @@ struct Record {
 
 #[derive(Default)]
 pub struct Report {
+    /// The ratio of each row that has a target.
+    pub headlines: Vec<(String, f64)>,
     records: Vec<Record>,
     absent: BTreeMap<&'static str, String>,
     met: usize,
@@ -44,6 +46,7 @@ impl Report {
             return println!("{:<26} not measured: {reason}", case.name);
         }
         let ratio = comparison.ratio();
+        self.headlines.extend(case.target.and(ratio).map(|ratio| (case.name.clone(), ratio)));
         let verdict = match (case.target, ratio) {
             (Some(target), ratio) => {
                 format!("{target}x {}", self.judge(&case.name, ratio.map(|ratio| ratio >= target)))
