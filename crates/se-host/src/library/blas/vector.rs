@@ -15,7 +15,7 @@ const UNIT: usize = 1024;
 const PARTIAL_SUMS: usize = 256;
 
 fn total_ns<T>(len: usize, strides: [usize; 2]) -> f32 {
-    len as f32 * if strides == [1, 1] { size_of::<T>() as f32 * 0.02 } else { 0.5 }
+    len as f32 * if strides == [1, 1] { size_of::<T>() as f32 * 0.01 } else { 0.5 }
 }
 
 pub fn axpy<T: Scalar>(
@@ -28,13 +28,10 @@ pub fn axpy<T: Scalar>(
     let (y, strides) = (&mut y[..=(len - 1) * y_stride], [x_stride, y_stride]);
     threads.for_rows(y, UNIT * y_stride, total_ns::<T>(len, strides), |units, y| {
         let x = &x[units.start * UNIT * x_stride..];
-        let add = |(y, &x): (&mut T, &T)| *y = *y + alpha * x;
         if strides == [1, 1] {
-            vectorized!(for pair in y.iter_mut().zip(x) {
-                add(pair);
-            });
+            vectorized!(add_scaled(alpha, y.iter_mut().zip(x)));
         } else {
-            y.iter_mut().step_by(y_stride).zip(x.iter().step_by(x_stride)).for_each(add);
+            add_scaled(alpha, y.iter_mut().step_by(y_stride).zip(x.iter().step_by(x_stride)));
         }
         Ok(())
     })
@@ -48,16 +45,29 @@ pub fn scal<T: Scalar>(
 ) -> Result<()> {
     let x = &mut x[..=(len - 1) * stride];
     threads.for_rows(x, UNIT * stride, total_ns::<T>(len, [stride, 1]), |_, x| {
-        let scale = |x: &mut T| *x = alpha * *x;
         if stride == 1 {
-            vectorized!(for x in x {
-                scale(x);
-            });
+            vectorized!(scale(alpha, x.iter_mut()));
         } else {
-            x.iter_mut().step_by(stride).for_each(scale);
+            scale(alpha, x.iter_mut().step_by(stride));
         }
         Ok(())
     })
+}
+
+// These take `alpha` by value. Behind a closure's reference a store might change it, and the loop
+// would not be vectorised.
+#[inline(always)]
+fn add_scaled<'a, T: Scalar>(alpha: T, pairs: impl Iterator<Item = (&'a mut T, &'a T)>) {
+    for (y, &x) in pairs {
+        *y = *y + alpha * x;
+    }
+}
+
+#[inline(always)]
+fn scale<'a, T: Scalar>(alpha: T, values: impl Iterator<Item = &'a mut T>) {
+    for x in values {
+        *x = alpha * *x;
+    }
 }
 
 pub fn dot<T: Scalar>(
