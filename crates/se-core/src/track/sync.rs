@@ -22,3 +22,10 @@ impl<T> Mutex<T> {
         self.0.lock().unwrap()
     }
 }
+
+/// `fetch_max` or `fetch_min`, as `pick` says. ThreadSanitizer does not see those two, and so reports
+/// races between the threads that they order.
+pub fn fold(cell: &atomic::AtomicU64, value: u64, pick: impl Fn(u64, u64) -> u64) {
+    use atomic::Ordering::{AcqRel, Relaxed};
+    let _ = cell.fetch_update(AcqRel, Relaxed, |old| Some(pick(old, value)));
+}

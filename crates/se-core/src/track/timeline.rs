@@ -17,9 +17,9 @@ use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
 
 use super::reclaim::Reclaimer;
-use super::sync::Mutex;
 use super::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::sync::atomic::{AtomicBool, AtomicU64};
+use super::sync::{Mutex, fold};
 use crate::callback::discard;
 use crate::{Error, Result};
 
@@ -117,7 +117,7 @@ impl Timeline {
 
     /// Like [`complete`](Self::complete), for reports that race with each other.
     pub fn advance(&self, number: u64) {
-        self.consumer.completed.fetch_max(number, AcqRel);
+        fold(&self.consumer.completed, number, u64::max);
         self.wake_up_to(number);
     }
 
@@ -186,7 +186,7 @@ impl Timeline {
                 error.context(format_args!("stream `{}`", state.name))
             });
         }
-        self.failed_at.fetch_min(number, Release);
+        fold(&self.failed_at, number, u64::min);
     }
 
     /// Whether command `number` failed or is to be skipped, as far as is known yet.

@@ -23,9 +23,9 @@ use smallvec::SmallVec;
 
 use super::slots::{GROUP, Group, Slot, Spill, live};
 use super::stamp::Stamp;
-use super::sync::Mutex;
 use super::sync::atomic::AtomicBool;
 use super::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use super::sync::{Mutex, fold};
 use crate::backend::{Progress, WaitKind};
 use crate::check::guard::Guard;
 
@@ -278,8 +278,8 @@ impl Usage {
             let (used, write) = (from.live_use(&**stream), from.live_write(&**stream));
             if used.is_some() || write.is_some() {
                 let to = self.claim(stream);
-                to.used.fetch_max(used.unwrap_or(0), AcqRel);
-                to.write.fetch_max(write.unwrap_or(0), AcqRel);
+                fold(to.used, used.unwrap_or(0), u64::max);
+                fold(to.write, write.unwrap_or(0), u64::max);
                 self.has_spilled_write
                     .fetch_or(write.is_some() && self.has_spilled.load(Acquire), AcqRel);
             }
