@@ -138,10 +138,13 @@ fn read(path: &Path) -> Result<String> {
     let mut text = Vec::new();
     let bytes = File::open(path)?.take(MAX_PROGRAM_BYTES + 1).read_to_end(&mut text)?;
     ensure!(bytes as u64 <= MAX_PROGRAM_BYTES, "it is over the limit of {MAX_PROGRAM_BYTES} bytes");
-    String::from_utf8(text).ok().context(
-        "a program is HLO text in UTF-8, and this is not UTF-8. It may be UTF-16, a serialized \
-         module or an input",
-    )
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&text);
+    ensure!(
+        !is_malformed,
+        "a program is HLO text in UTF-8 or UTF-16, and this is not. It may be a serialized module \
+         or an input"
+    );
+    Ok(text.into_owned())
 }
 
 fn load(path: &Path, shape: &ArrayShape) -> Result<ArrayLiteral> {

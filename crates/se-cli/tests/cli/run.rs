@@ -38,6 +38,16 @@ result2: s32[7] {0, 1, 2, 3, 4, 5, ...} min 0.0, mean 3.0, max 6.0
 }
 
 #[test]
+fn a_program_saved_on_windows_gives_the_same() {
+    let (folder, text) = (folder(), format!("\u{feff}{}", PROGRAM.replace('\n', "\r\n")));
+    let clean = folder.run("run f.hlo x.npy y.npy");
+    for bytes in [text.encode_utf16().flat_map(u16::to_le_bytes).collect(), text.into_bytes()] {
+        folder.write("f.hlo", bytes);
+        assert_eq!(folder.run("run f.hlo x.npy y.npy"), clean);
+    }
+}
+
+#[test]
 fn repeating_prints_times_and_changes_no_result() {
     let folder = folder();
     let printed = folder.run("run f.hlo x.npy y.npy --out-dir . --repeat 3 --trace t.json");
