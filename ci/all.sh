@@ -27,15 +27,11 @@ if ((${#packages[@]})); then
     DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends "${packages[@]}"
 fi
 
-if [[ $(git ls-files '*.py') ]]; then
-    linters=$(realpath -m "${CARGO_TARGET_DIR:-target}/python-linters")
-    python3 -m venv "$linters"
-    "$linters/bin/pip" install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0 numpy jax==0.10.2
-    PATH=$linters/bin:$PATH cargo xtask lint
-    PATH=$linters/bin:$PATH cargo xtask consumer numpy
-else
-    cargo xtask lint
-fi
+linters=$(realpath -m "${CARGO_TARGET_DIR:-target}/python-linters")
+python3 -m venv "$linters"
+"$linters/bin/pip" install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0 numpy jax==0.10.2
+PATH=$linters/bin:$PATH cargo xtask lint
+PATH=$linters/bin:$PATH cargo xtask consumer numpy
 cargo xtask test --vendor
 cargo xtask stress --short
 cargo xtask test

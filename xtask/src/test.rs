@@ -10,6 +10,8 @@ use crate::report::{Row, conclude};
 use crate::workspace::{features, packages, target_directory};
 
 const GPU_BACK_ENDS: [&str; 2] = ["cuda", "rocm"];
+/// It has no math libraries.
+const EXAMPLE: &str = "example-backend";
 const LIBRARIES: [&str; 4] = ["blas", "fft", "rng", "dnn"];
 /// Setting it makes a GPU back end's suite use the simulator, also where there is a device.
 pub const SIMULATOR_SEED: &str = "SE_SIM_SEED";
@@ -18,7 +20,7 @@ pub fn all() -> Result<()> {
     let mut rows = vec![workspace()?, loom()?, feature_sets()?];
 
     rows.push(conformance("host", None)?);
-    rows.push(conformance("example-backend", None)?);
+    rows.push(conformance(EXAMPLE, None)?);
     for back_end in GPU_BACK_ENDS {
         let unforced = conformance(back_end, None)?;
         // With no device, that was already one of the simulator's three schedules.
@@ -92,7 +94,10 @@ fn feature_sets() -> Result<Row> {
 
 pub fn suite(back_end: &str) -> Command {
     let mut command = command(&format!("cargo test -p se-{back_end} --test conformance"));
-    command.args(["--features", &LIBRARIES.join(",")]).env_remove(SIMULATOR_SEED);
+    if back_end != EXAMPLE {
+        command.args(["--features", &LIBRARIES.join(",")]);
+    }
+    command.env_remove(SIMULATOR_SEED);
     command
 }
 
