@@ -99,13 +99,17 @@ fn products_take_turns_only_where_rocblas_uses_hipblaslt() {
             unsafe { std::env::set_var("ROCBLAS_USE_HIPBLASLT", setting) };
             let stream = open(VENDORS[1].1, 0).unwrap().stream().unwrap();
             let (a, mut c) = (stream.upload(&[2f32]).unwrap(), stream.upload(&[0f32]).unwrap());
-            let before = sim.calls_to("hipEventRecord");
-            for _ in 0..3 {
+            let mut step = || {
                 stream.gemm(&Gemm::new(1, 1, 1).beta(1.0), &a, &a, &mut c).unwrap();
                 stream.axpy(1, 1.0, (&a, 1), (&mut c, 1)).unwrap();
-            }
+            };
+            // A first call allocates, which polls the streams and can record an event of its own.
+            step();
+            stream.synchronize().unwrap();
+            let before = sim.calls_to("hipEventRecord");
+            (0..3).for_each(|_| step());
             assert_eq!(sim.calls_to("hipEventRecord") - before, turns);
-            assert_eq!(stream.download(&c).unwrap(), [18.0]);
+            assert_eq!(stream.download(&c).unwrap(), [24.0]);
         }
     });
 }
