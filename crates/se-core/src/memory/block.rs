@@ -20,7 +20,7 @@ pub(crate) enum Source {
     Pool(DeviceMemory),
     /// Memory that someone else allocated, or none at all.
     Foreign {
-        _owner: Option<Owner>,
+        owner: Option<Owner>,
     },
     /// Part of a buffer that was split.
     Part(Arc<Whole>),
@@ -91,7 +91,7 @@ impl Allocation {
         if let Source::Part(whole) = &self.block.source {
             return part_of(whole.clone(), self.usage());
         }
-        let nothing = Self::with_source(owner, &executor, Source::Foreign { _owner: None });
+        let nothing = Self::with_source(owner, &executor, Source::Foreign { owner: None });
         let whole = Arc::new(Mutex::new(std::mem::replace(self, nothing)));
         let [first, second] = [(); 2].map(|()| part_of(whole.clone(), whole.lock().usage()));
         *self = first;
@@ -110,6 +110,8 @@ impl Drop for Allocation {
                 self.executor.pool(kind).give_back(block);
                 self.executor.trace_memory(kind);
             }
+            // Nothing is kept alive, and whatever is retired makes later allocations poll its stream.
+            Source::Foreign { owner: None } => {}
             Source::Foreign { .. } => {
                 self.executor.0.reclaimer.retire(block.usage.pending(), block)
             }

@@ -95,7 +95,7 @@ impl<T: Element, S: Space> Buffer<T, S> {
         range: DeviceAddress,
         owner: Option<Owner>,
     ) -> Self {
-        let allocation = Allocation::with_source(id, executor, Source::Foreign { _owner: owner });
+        let allocation = Allocation::with_source(id, executor, Source::Foreign { owner });
         Self { address: range.start, bytes: range.bytes, allocation, marker: PhantomData }
     }
 

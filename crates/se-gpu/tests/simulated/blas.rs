@@ -103,7 +103,7 @@ fn products_take_turns_only_where_rocblas_uses_hipblaslt() {
                 stream.gemm(&Gemm::new(1, 1, 1).beta(1.0), &a, &a, &mut c).unwrap();
                 stream.axpy(1, 1.0, (&a, 1), (&mut c, 1)).unwrap();
             };
-            // A first call allocates, which polls the streams and can record an event of its own.
+            // A cold allocation polls the streams, which can record an event of its own.
             step();
             stream.synchronize().unwrap();
             let before = sim.calls_to("hipEventRecord");
