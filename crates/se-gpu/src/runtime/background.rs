@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Once};
@@ -33,6 +32,17 @@ pub fn stop_at_exit(registered: &Once) {
 pub fn unless_exiting<R>(calls: impl FnOnce() -> R) -> Option<R> {
     let _inside = IN_DRIVER.read();
     (!EXITING.load(SeqCst)).then(calls)
+}
+
+/// Like [`unless_exiting`], for calls that use up `value`, whose destructor may call the driver too.
+fn spend_unless_exiting<T: Send + 'static>(value: T, calls: impl FnOnce(T)) {
+    /// Kept in reach, so that leak checkers in users' programs have nothing to report.
+    static UNSPENT: Mutex<Vec<Box<dyn Send>>> = Mutex::new(Vec::new());
+    let mut value = Some(value);
+    unless_exiting(|| value.take().map(calls));
+    if let Some(value) = value {
+        UNSPENT.lock().push(Box::new(value));
+    }
 }
 
 type Job = Box<dyn FnOnce(&dyn Context) + Send>;
@@ -73,12 +83,13 @@ impl Releaser {
     fn run(self: Arc<Self>) {
         let mut next = self.state.lock().jobs.pop_front();
         while let Some(job) = next {
-            // A job that cannot run is leaked: it may own memory that is still pinned.
-            let job = ManuallyDrop::new(job);
-            unless_exiting(|| {
+            spend_unless_exiting(job, |job| {
                 // A bind that fails twice means that the context is gone, and its objects with it.
                 if self.context.bind().or_else(|_| self.context.bind()).is_ok() {
-                    ManuallyDrop::into_inner(job)(&*self.context);
+                    job(&*self.context);
+                } else {
+                    // It may own memory that is still pinned.
+                    std::mem::forget(job);
                 }
             });
             let mut state = self.state.lock();
@@ -86,8 +97,7 @@ impl Releaser {
             self.progressed.notify_all();
             next = state.jobs.pop_front();
         }
-        let this = ManuallyDrop::new(self);
-        unless_exiting(|| drop(ManuallyDrop::into_inner(this)));
+        spend_unless_exiting(self, drop);
     }
 
     /// Waits for the releases asked for so far.
