@@ -76,6 +76,7 @@ impl Harness for GpuHarness {
             Ability::HostKernels => true,
             Ability::Source
             | Ability::DeviceTimes
+            | Ability::Libraries
             | Ability::DeclaredParameters
             | Ability::Blocks
             | Ability::NativeStreams => false,

@@ -33,6 +33,8 @@ pub enum Ability {
     NativeStreams,
     /// Queues tell when their commands ran, for traces.
     DeviceTimes,
+    /// It provides the math libraries whose features are on in this crate.
+    Libraries,
     /// There is a device 1, of the same architecture as device 0, and each can copy from the other.
     SecondDevice,
     /// Kernels on device 0 can be given the memory of device 1.

@@ -47,7 +47,8 @@ pub fn run<H: Harness>(harnesses: impl IntoIterator<Item = H>) -> ExitCode {
             TOPICS.iter().filter(|(topic, ..)| subject.harness.covers(topic))
         {
             for case in cases {
-                let skip = case.needs.iter().any(|&ability| subject.harness.lacks(ability));
+                let of_topic = topic.starts_with("libraries::").then_some(&Ability::Libraries);
+                let skip = case.needs.iter().chain(of_topic).any(|&it| subject.harness.lacks(it));
                 let subject = subject.clone();
                 let name = format!("{label}::{topic}::{}", case.name);
                 let trial = Trial::test(name, move || run_case(subject, case, pace));

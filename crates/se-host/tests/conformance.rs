@@ -21,7 +21,7 @@ impl Harness for Host {
     }
 
     fn lacks(&self, ability: Ability) -> bool {
-        !matches!(ability, Ability::HostKernels | Ability::DeviceTimes)
+        !matches!(ability, Ability::HostKernels | Ability::DeviceTimes | Ability::Libraries)
     }
 
     fn compile(&self, source: &str, _: &DeviceDescription) -> anyhow::Result<Vec<u8>> {

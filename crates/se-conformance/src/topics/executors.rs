@@ -29,6 +29,8 @@ cases!(
         executor.zeros::<u8>(1)?;
         for (ability, present) in [
             (Ability::DeviceTimes, trace.finish()?.dropped == 0),
+            #[cfg(feature = "blas")]
+            (Ability::Libraries, executor.supports(se_core::library::Library::Blas)),
             (Ability::HostKernels, works(closure.map(drop))?),
             (Ability::Source, works(load(executor, &ModuleSpec::source(KERNELS)).map(drop))?),
             (Ability::DeclaredParameters, version.info().parameter_bytes.is_some()),
