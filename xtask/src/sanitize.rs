@@ -35,8 +35,8 @@ pub fn run(only: Option<Sanitizer>, arguments: &[OsString]) -> Result<()> {
         test.args(["--workspace", "--tests", "--no-fail-fast"]);
         test.args(LEFT_OUT.map(|name| format!("--exclude={name}")));
         test.arg(features(|name| !LEFT_OUT.contains(&name))?).arg("--").args(arguments);
-        // It crashes on purpose, and a sanitizer takes the signal.
-        test.arg("--skip=a_crash_outside_a_kernel");
+        // These crash on purpose, and a sanitizer takes the signal.
+        test.args(["--skip=a_crash_outside_a_kernel", "--skip=its_device_and_not_the_process"]);
         if let Sanitizer::Address = sanitizer {
             // These leak on purpose: handles, and a payload whose destructor may panic again.
             test.args(["--skip=only_leaks", "--skip=whose_panic_panics"]);
