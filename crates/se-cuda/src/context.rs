@@ -11,10 +11,11 @@ use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::CUmemorytype::{CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_HOST};
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUevent_flags, CUfunc_cache};
 use se_core::{CachePreference, DeviceDescription, LaunchDims, MemoryInfo, Result, ensure};
+use se_gpu::convert::{count, duration, flip_priority, narrow};
 use se_gpu::delay::DelayKernel;
 use se_gpu::driver::{
     Context, Direction, Driver, EventHandle, Function, FunctionHandle, ModuleHandle, Pattern, Rows,
-    StreamHandle, count, duration, flip_priority, narrow,
+    StreamHandle,
 };
 use se_gpu::image::Image;
 use se_gpu::status::code;
@@ -385,24 +386,14 @@ impl Context for CudaContext {
     unsafe fn global(&self, module: ModuleHandle, name: &CStr) -> Result<(usize, usize)> {
         let (mut address, mut bytes) = (0, 0);
         // SAFETY: by the contract the module is alive, and the results go to locals.
-        let status = unsafe {
-            self.api.cuModuleGetGlobal_v2(&mut address, &mut bytes, module, name.as_ptr())
-        };
-        status
-            .check()
-            .map_err(|error| error.context(format_args!("resolving the global {name:?}")))?;
+        unsafe { self.api.cuModuleGetGlobal_v2(&mut address, &mut bytes, module, name.as_ptr()) }
+            .check()?;
         Ok((address as usize, bytes))
     }
 
-    unsafe fn function(
-        &self,
-        module: ModuleHandle,
-        image: &Image,
-        name: &CStr,
-    ) -> Result<Function> {
+    unsafe fn function(&self, module: ModuleHandle, name: &CStr) -> Result<Function> {
         // SAFETY: it has the same contract.
-        unsafe { kernel::resolve(self.api, module, image, name) }
-            .map_err(|error| image.explain_lookup(name, &error))
+        unsafe { kernel::resolve(self.api, module, name) }
     }
 
     unsafe fn allow_dynamic_shared(&self, function: FunctionHandle, bytes: usize) -> Result<()> {

@@ -7,7 +7,8 @@ use cudarc::driver::sys::CUgraphConditionalNodeType::*;
 use cudarc::driver::sys::CUgraphNodeType::*;
 use cudarc::driver::sys::{self, CUcontext, CUgraphNodeParams};
 use se_core::Result;
-use se_gpu::driver::{Context, Launch, StreamHandle, narrow};
+use se_gpu::convert::{Launch, narrow};
+use se_gpu::driver::{Context, StreamHandle};
 use se_gpu::graph::{Choice, Conditionals, ExecHandle, GraphHandle, Graphs, Node, NodeHandle};
 
 use crate::context::{CudaContext, memory_types};

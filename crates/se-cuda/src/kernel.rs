@@ -6,9 +6,8 @@ use std::{mem, ptr};
 use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::{self, CUjit_option};
 use se_core::{Dim3, LaunchDims, Result};
-use se_gpu::driver::{
-    Function, FunctionHandle, Launch, ModuleHandle, StreamHandle, count, extents,
-};
+use se_gpu::convert::{Launch, count, extents};
+use se_gpu::driver::{Function, FunctionHandle, ModuleHandle, StreamHandle};
 use se_gpu::image::Image;
 use se_gpu::status::{buffer_text, code};
 
@@ -34,12 +33,7 @@ pub(crate) unsafe fn load_module(api: &Api, image: &Image) -> Result<ModuleHandl
 ///
 /// # Safety
 /// The contract.
-pub(crate) unsafe fn resolve(
-    api: &Api,
-    module: ModuleHandle,
-    image: &Image,
-    name: &CStr,
-) -> Result<Function> {
+pub(crate) unsafe fn resolve(api: &Api, module: ModuleHandle, name: &CStr) -> Result<Function> {
     let mut handle = FunctionHandle(ptr::null_mut());
     // SAFETY: the contract; every result goes to a local.
     unsafe {
@@ -65,7 +59,6 @@ pub(crate) unsafe fn resolve(
             local_bytes: get(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
             max_threads: get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             parameter_sizes: Some(sizes),
-            required_block: image.declaration(name).and_then(|kernel| kernel.required_block),
         })
     }
 }

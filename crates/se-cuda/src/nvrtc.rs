@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int};
 use std::sync::LazyLock;
 
 use se_core::{Architecture, Result, ensure};
-use se_gpu::driver::count;
+use se_gpu::convert::count;
 use se_gpu::library::{Library, Places};
 use se_gpu::rtc::{self, Calls, Output, Program, Strings};
 use se_gpu::status::{Explain, Meaning, join_texts};

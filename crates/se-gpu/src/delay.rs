@@ -26,7 +26,7 @@ pub struct DelayKernel {
 
 impl DelayKernel {
     /// `time` as the kernel's second parameter.
-    pub fn ticks(&self, time: Duration) -> u64 {
+    pub(crate) fn ticks(&self, time: Duration) -> u64 {
         let ticks = time.as_nanos().saturating_mul(self.ticks_per_second.into()) / 1_000_000_000;
         ticks.try_into().unwrap_or(u64::MAX)
     }

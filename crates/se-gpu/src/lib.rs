@@ -1,10 +1,11 @@
 //! All that the CUDA and ROCm back ends share.
 //!
 //! A vendor crate implements the traits of [`driver`] and [`graph`] as little more than a table of calls.
-//! It finds and binds its libraries with [`library`] and [`symbols!`], turns result codes into errors with
-//! [`status`], and compiles source with [`rtc`]. No code reaches a driver before [`image`] has
-//! checked it. [`GpuBackend`] makes a whole back end of such a driver.
+//! It finds and binds its libraries with [`library`] and [`symbols!`], passes numbers through [`convert`],
+//! turns result codes into errors with [`status`], and compiles source with [`rtc`]. No code reaches a
+//! driver before [`image`] has checked it. [`GpuBackend`] makes a whole back end of such a driver.
 
+pub mod convert;
 pub mod delay;
 pub mod driver;
 pub mod graph;

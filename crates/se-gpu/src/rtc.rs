@@ -5,7 +5,7 @@ use std::ptr;
 
 use se_core::{ErrorKind, Result, error};
 
-use crate::driver::narrow;
+use crate::convert::narrow;
 use crate::status::{Explain, Meaning, Status, buffer_text};
 
 /// An `nvrtcProgram` or `hiprtcProgram`.

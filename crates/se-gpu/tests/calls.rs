@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::time::Duration;
 
 use se_core::{ErrorKind, LaunchDims};
-use se_gpu::driver::{Launch, duration};
+use se_gpu::convert::{Launch, duration};
 use se_gpu::library::{Library, Places};
 use se_gpu::status::{Explain, Meaning, code, is_deinitialized, is_sticky};
 

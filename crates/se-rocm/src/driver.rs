@@ -4,7 +4,8 @@ use std::ffi::c_int;
 use std::mem;
 
 use se_core::{Architecture, DeviceDescription, Dim3, Error, ErrorKind, Result, ensure};
-use se_gpu::driver::{Context, Driver, count, narrow, set_rates};
+use se_gpu::convert::{count, narrow, set_rates};
+use se_gpu::driver::{Context, Driver};
 use se_gpu::status::buffer_text;
 
 use crate::api::{Api, api};

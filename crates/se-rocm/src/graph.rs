@@ -4,7 +4,8 @@ use std::ffi::c_void;
 use std::{ptr, thread};
 
 use se_core::{Error, ErrorKind, LaunchDims, Result};
-use se_gpu::driver::{Context, FunctionHandle, Launch, Pattern, StreamHandle};
+use se_gpu::convert::Launch;
+use se_gpu::driver::{Context, FunctionHandle, Pattern, StreamHandle};
 use se_gpu::graph::{Conditionals, ExecHandle, GraphHandle, Graphs, Node, NodeHandle};
 
 use crate::context::{HipContext, copy_kind};

@@ -4,8 +4,8 @@ use std::ffi::{CStr, c_void};
 use std::ptr;
 
 use se_core::{ErrorKind, LaunchDims, Result, ensure};
-use se_gpu::driver::{Function, FunctionHandle, Launch, ModuleHandle, StreamHandle, count};
-use se_gpu::image::Image;
+use se_gpu::convert::{Launch, count};
+use se_gpu::driver::{Function, FunctionHandle, ModuleHandle, StreamHandle};
 use se_gpu::status::{Meaning, code};
 
 use crate::api::Api;
@@ -15,12 +15,7 @@ use crate::sys;
 ///
 /// # Safety
 /// The contract.
-pub(crate) unsafe fn resolve(
-    api: &Api,
-    module: ModuleHandle,
-    image: &Image,
-    name: &CStr,
-) -> Result<Function> {
+pub(crate) unsafe fn resolve(api: &Api, module: ModuleHandle, name: &CStr) -> Result<Function> {
     let mut handle = FunctionHandle(ptr::null_mut());
     // SAFETY: by the contract the module's device is current, without which HIP aborts.
     unsafe { api.hipModuleGetFunction(&mut handle, module, name.as_ptr()) }.check()?;
@@ -31,16 +26,13 @@ pub(crate) unsafe fn resolve(
             .check()
             .map(|()| count(value))
     };
-    let declared = image.declaration(name).cloned().unwrap_or_default();
-    let max_threads = get(sys::HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
     Ok(Function {
         handle,
         registers: get(sys::HIP_FUNC_ATTRIBUTE_NUM_REGS)?,
         static_shared_bytes: get(sys::HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
         local_bytes: get(sys::HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
-        max_threads: max_threads.min(declared.max_threads.unwrap_or(usize::MAX)),
-        parameter_sizes: declared.parameter_sizes,
-        required_block: declared.required_block,
+        max_threads: get(sys::HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+        parameter_sizes: None,
     })
 }
 

@@ -19,7 +19,8 @@ use std::ffi::{CStr, c_void};
 use std::fmt;
 use std::io::Read;
 
-pub use format::{Format, decode_text};
+pub use format::Format;
+pub(crate) use format::decode_text;
 pub use processor::processors;
 use ruzstd::decoding::StreamingDecoder;
 use se_core::{Architecture, Dim3, Error, ErrorKind, Result, error};

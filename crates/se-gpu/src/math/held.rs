@@ -56,7 +56,12 @@ impl Held {
     /// # Safety
     ///
     /// As for [`Sink::launch_dynamic`].
-    pub unsafe fn launch_over(&self, sink: &Sink, items: usize, args: &Args<'_>) -> Result<()> {
+    pub(crate) unsafe fn launch_over(
+        &self,
+        sink: &Sink,
+        items: usize,
+        args: &Args<'_>,
+    ) -> Result<()> {
         let dims = LaunchDims::new(items.div_ceil(THREADS).min(MAX_BLOCKS)).block(THREADS);
         // SAFETY: the caller's promise.
         unsafe { self.launch(sink, dims, args) }

@@ -1,87 +1,34 @@
-//! A platform of GPUs, and one of its devices.
+//! An open GPU, as the core sees it.
 
 use std::any::Any;
 use std::ffi::c_void;
 use std::num::NonZero;
 use std::ops::Range;
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use se_core::backend::{
-    Backend, Device, Image, LoadedModule, MemoryKind, Native, NewStream, Owner, Peers, Pinning,
-    Planner, Stopwatch, Timeline, spawn_blocking,
+    Device, Image, LoadedModule, MemoryKind, Native, NewStream, Owner, Peers, Pinning, Planner,
+    Stopwatch, Timeline, spawn_blocking,
 };
 use se_core::{
     Architecture, DeviceDescription, ErrorKind, ExecutorOptions, MemoryInfo, Result, ensure,
 };
 
-use super::background::stop_at_exit;
 use super::gpu::Gpu;
 use super::module::Module;
 use super::plan::Chooser;
 use super::stream::GpuStream;
 use super::timer::Timer;
-use crate::driver::{Driver, StreamHandle};
+use crate::driver::StreamHandle;
 
 /// A few threads fill pinned staging as fast as the bus empties it.
 const MAX_COPY_THREADS: usize = 4;
 const MIN_COPY_PIECE: usize = 512 << 10;
 /// `CU_STREAM_PER_THREAD` and `hipStreamPerThread`.
 const PER_THREAD_STREAM: usize = 2;
-
-/// The back end of a vendor's driver, which is started when it is first needed.
-///
-/// ```
-/// use se_core::backend::Registration;
-/// use se_core::{Platform, PlatformId, error};
-/// use se_gpu::GpuBackend;
-///
-/// static BACKEND: GpuBackend = GpuBackend::new(|| Err(error!(Unavailable, "no driver")));
-/// static REGISTRATION: Registration = Registration::new(PlatformId::new("mine"), 100, &BACKEND);
-/// assert_eq!(Platform::new(&REGISTRATION).device_count().unwrap_err().to_string(), "no driver");
-/// ```
-#[derive(Debug)]
-pub struct GpuBackend {
-    start: fn() -> Result<Box<dyn Driver>>,
-    driver: OnceLock<Result<Box<dyn Driver>>>,
-    exit_handler: Once,
-}
-
-impl GpuBackend {
-    /// A back end over the driver that `start` gives.
-    pub const fn new(start: fn() -> Result<Box<dyn Driver>>) -> Self {
-        Self { start, driver: OnceLock::new(), exit_handler: Once::new() }
-    }
-
-    fn driver(&self) -> Result<&dyn Driver> {
-        self.driver.get_or_init(self.start).as_deref().map_err(Clone::clone)
-    }
-}
-
-impl Backend for GpuBackend {
-    fn device_count(&self) -> Result<usize> {
-        Ok(self.driver()?.device_count())
-    }
-
-    fn describe(&self, ordinal: usize) -> Result<DeviceDescription> {
-        self.driver()?.describe(ordinal)
-    }
-
-    fn open(&self, ordinal: usize, options: &ExecutorOptions) -> Result<Arc<dyn Device>> {
-        let gpu = Gpu::new(self.driver()?.open(ordinal)?);
-        stop_at_exit(&self.exit_handler);
-        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
-        let copy_threads = options.threads.unwrap_or_else(cores).min(MAX_COPY_THREADS);
-        Ok(Arc::new(GpuDevice {
-            gpu,
-            copy_threads,
-            copiers: OnceLock::new(),
-            chooser: Mutex::default(),
-        }))
-    }
-}
 
 pub struct GpuDevice {
     pub gpu: Arc<Gpu>,
@@ -93,6 +40,12 @@ pub struct GpuDevice {
 }
 
 impl GpuDevice {
+    pub fn new(gpu: Arc<Gpu>, options: &ExecutorOptions) -> Self {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        let copy_threads = options.threads.unwrap_or_else(cores).min(MAX_COPY_THREADS);
+        Self { gpu, copy_threads, copiers: OnceLock::new(), chooser: Mutex::default() }
+    }
+
     pub fn of(peer: &dyn Device) -> &Self {
         (peer as &dyn Any).downcast_ref().expect("a peer is of the same platform")
     }
@@ -184,7 +137,7 @@ unsafe impl Device for GpuDevice {
 
     unsafe fn load_module(&self, image: &Image<'_>) -> Result<Box<dyn LoadedModule>> {
         // SAFETY: the caller's promise.
-        Ok(Box::new(unsafe { Module::load(&self.gpu, image) }?))
+        Ok(Box::new(unsafe { Module::load(&self.gpu, image.bytes, image.compile) }?))
     }
 
     fn planner(&self) -> Option<&dyn Planner> {

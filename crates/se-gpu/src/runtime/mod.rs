@@ -4,6 +4,7 @@
 //! is learnt from markers, which are events recorded now and then. The driver never calls us: callbacks
 //! run on our own threads, while the commands behind them wait in a queue on the host.
 
+mod backend;
 mod background;
 mod device;
 mod gpu;
@@ -19,4 +20,4 @@ mod stream;
 mod timer;
 mod times;
 
-pub use device::GpuBackend;
+pub use backend::GpuBackend;

@@ -54,9 +54,7 @@ impl TimerStock {
             };
             let function = match self.function {
                 Some(function) => function,
-                None => *self
-                    .function
-                    .insert(context.function(*module, &kernel.image, delay::SYMBOL)?.handle),
+                None => *self.function.insert(context.function(*module, delay::SYMBOL)?.handle),
             };
             Ok((function, kernel.ticks(timeout)))
         }

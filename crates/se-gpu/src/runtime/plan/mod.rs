@@ -11,7 +11,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use se_core::backend::{Image, KernelOptions, LoadedModule, Plan, Planner, Step};
+use se_core::backend::{KernelOptions, LoadedModule, Plan, Planner, Step};
 use se_core::{Result, error};
 
 use self::instance::Instance;
@@ -40,8 +40,7 @@ impl GpuDevice {
         let bytes =
             conditionals.ok_or_else(|| error!(Unsupported, "no conditional nodes"))?.chooser();
         // SAFETY: the code is ours.
-        let module =
-            unsafe { Module::load(&self.gpu, &Image { bytes, path: None, compile: None }) }?;
+        let module = unsafe { Module::load(&self.gpu, bytes, None) }?;
         let kernel: Box<dyn Any> = module.function("se_choose", &KernelOptions::default())?;
         let function = kernel.downcast::<Kernel>().expect("a module gives kernels").handle();
         Ok(loaded.insert(Arc::new(Chooser { function, _module: module })).clone())
