@@ -1,6 +1,6 @@
 //! Products of matrices.
 
-use super::{Strides, Transpose, coefficient};
+use super::{Strides, Transpose, Vector, coefficient};
 use crate::library::{Complex64, DataType, Input, Output, checking};
 use crate::{Result, Sink, ensure};
 
@@ -197,8 +197,8 @@ impl Sink {
         &self,
         gemv: &Gemv,
         a: impl Into<Input<'a>>,
-        (x, x_stride): (impl Into<Input<'a>>, usize),
-        (y, y_stride): (impl Into<Output<'a>>, usize),
+        (x, x_stride): Vector<impl Into<Input<'a>>>,
+        (y, y_stride): Vector<impl Into<Output<'a>>>,
     ) -> Result<()> {
         let Gemv { rows, columns, lda, transpose, alpha, beta } = *gemv;
         let (m, k, strides) = match transpose {

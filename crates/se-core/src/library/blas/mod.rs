@@ -26,7 +26,7 @@ pub use column_major::{ColumnMajor, ColumnMajorGemm};
 pub use gemm::{Gemm, GemmCall, Gemv, Precision};
 pub use matrix::{Strides, Transpose};
 pub use trsm::{Side, Triangle, Trsm, TrsmCall};
-pub use vector::{AxpyCall, DotCall, ScalCall};
+pub use vector::{AxpyCall, DotCall, ScalCall, Vector};
 
 use super::{Complex64, DataType};
 use crate::{Result, Sink, ensure};

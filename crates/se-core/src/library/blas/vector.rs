@@ -4,6 +4,9 @@ use super::{Strides, check_not_half, coefficient};
 use crate::library::{Complex64, DataType, Input, Output, checking};
 use crate::{Result, Sink, ensure};
 
+/// A vector's elements, and the stride from one to the next, which is at least 1.
+pub type Vector<T> = (T, usize);
+
 /// A valid `y += alpha x`, as a [provider](super::Blas) gets it.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -12,10 +15,10 @@ pub struct AxpyCall<'a> {
     pub len: usize,
     /// The coefficient.
     pub alpha: Complex64,
-    /// A vector and its stride, which is at least 1.
-    pub x: (Input<'a>, usize),
-    /// Likewise.
-    pub y: (Output<'a>, usize),
+    /// What is scaled and added.
+    pub x: Vector<Input<'a>>,
+    /// What it is added to.
+    pub y: Vector<Output<'a>>,
 }
 
 /// A valid `x *= alpha`, as a [provider](super::Blas) gets it.
@@ -26,8 +29,8 @@ pub struct ScalCall<'a> {
     pub len: usize,
     /// The coefficient.
     pub alpha: Complex64,
-    /// The vector and its stride, which is at least 1.
-    pub x: (Output<'a>, usize),
+    /// What is scaled.
+    pub x: Vector<Output<'a>>,
 }
 
 /// A valid inner product, as a [provider](super::Blas) gets it.
@@ -38,16 +41,16 @@ pub struct DotCall<'a> {
     pub len: usize,
     /// Whether x is conjugated, which it is only if it is complex.
     pub conjugate: bool,
-    /// A vector and its stride, which is at least 1.
-    pub x: (Input<'a>, usize),
-    /// Likewise.
-    pub y: (Input<'a>, usize),
+    /// The left factor.
+    pub x: Vector<Input<'a>>,
+    /// The right factor.
+    pub y: Vector<Input<'a>>,
     /// One element of device memory.
     pub result: Output<'a>,
 }
 
 impl Sink {
-    /// `y += alpha x` over `len` elements. Each vector comes with its stride.
+    /// `y += alpha x` over `len` elements.
     ///
     /// ```
     /// # let stream = se_platform::by_name("host")?.executor(0)?.stream()?;
@@ -60,8 +63,8 @@ impl Sink {
         &self,
         len: usize,
         alpha: impl Into<Complex64>,
-        (x, x_stride): (impl Into<Input<'a>>, usize),
-        (y, y_stride): (impl Into<Output<'a>>, usize),
+        (x, x_stride): Vector<impl Into<Input<'a>>>,
+        (y, y_stride): Vector<impl Into<Output<'a>>>,
     ) -> Result<()> {
         let (x, y): (Input<'_>, Output<'_>) = (x.into(), y.into());
         let data_type = x.data_type();
@@ -77,12 +80,12 @@ impl Sink {
         self.executor().blas()?.provider.axpy(self, call)
     }
 
-    /// `x *= alpha` over `len` elements. The vector comes with its stride.
+    /// `x *= alpha` over `len` elements.
     pub fn scal<'a>(
         &self,
         len: usize,
         alpha: impl Into<Complex64>,
-        (x, stride): (impl Into<Output<'a>>, usize),
+        (x, stride): Vector<impl Into<Output<'a>>>,
     ) -> Result<()> {
         let x: Output<'_> = x.into();
         let (alpha, stride) = checking("scal", || {
@@ -98,13 +101,12 @@ impl Sink {
         }
     }
 
-    /// Writes the sum of `len` products `x y` to `result`, which is one element. Each vector comes
-    /// with its stride.
+    /// Writes the sum of `len` products `x y` to `result`, which is one element.
     pub fn dot<'a>(
         &self,
         len: usize,
-        x: (impl Into<Input<'a>>, usize),
-        y: (impl Into<Input<'a>>, usize),
+        x: Vector<impl Into<Input<'a>>>,
+        y: Vector<impl Into<Input<'a>>>,
         result: impl Into<Output<'a>>,
     ) -> Result<()> {
         self.inner_product(len, false, (x.0.into(), x.1), (y.0.into(), y.1), result.into())
@@ -114,8 +116,8 @@ impl Sink {
     pub fn dot_conjugate<'a>(
         &self,
         len: usize,
-        x: (impl Into<Input<'a>>, usize),
-        y: (impl Into<Input<'a>>, usize),
+        x: Vector<impl Into<Input<'a>>>,
+        y: Vector<impl Into<Input<'a>>>,
         result: impl Into<Output<'a>>,
     ) -> Result<()> {
         self.inner_product(len, true, (x.0.into(), x.1), (y.0.into(), y.1), result.into())
@@ -125,8 +127,8 @@ impl Sink {
         &self,
         len: usize,
         conjugate: bool,
-        mut x: (Input<'_>, usize),
-        mut y: (Input<'_>, usize),
+        mut x: Vector<Input<'_>>,
+        mut y: Vector<Input<'_>>,
         result: Output<'_>,
     ) -> Result<()> {
         let (data_type, results) = (x.0.data_type(), result.0.len());
@@ -149,7 +151,7 @@ impl Sink {
         name: &str,
         data_type: DataType,
         len: usize,
-        (vector, stride): (Input<'_>, usize),
+        (vector, stride): Vector<Input<'_>>,
     ) -> Result<usize> {
         vector.check(self, name, data_type)?;
         check_not_half(name, data_type)?;
