@@ -58,12 +58,15 @@
 #[cfg(feature = "gpu")]
 pub mod gpu;
 mod harness;
+mod host_code;
 mod rig;
 mod runner;
+#[doc(hidden)]
 pub mod support;
 mod topics;
 
 pub use harness::{Ability, Harness, NativeStreams};
+pub use host_code::compile_for_host;
 pub use runner::run;
 
 /// The test kernels: CUDA and HIP source that is also C++ for a shared library with the host ABI.

@@ -1,16 +1,16 @@
-//! Tools for tests that must not depend on timing. A back end's own tests can use them too.
+//! Tools for tests that must not depend on timing. Our back ends' own tests share them.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::fmt::{self, Debug, Display};
-use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use se_core::{Error, ErrorKind, Event, Result, Stream};
+
+pub use crate::host_code::build_library;
 
 /// The result of a test.
 pub type Outcome<T = ()> = anyhow::Result<T>;
@@ -214,25 +214,6 @@ pub fn on_threads<R: Send>(
 /// Panics without the usual report, which would read as a failure in the tests' output.
 pub fn panic_quietly(message: &'static str) -> ! {
     std::panic::resume_unwind(Box::new(message))
-}
-
-/// Compiles `source`, in the language `c` or `c++`, to the shared library `output`, with `CC` or `cc`.
-pub fn build_library(language: &str, source: &str, output: &Path, options: &[&str]) -> Outcome {
-    let input = output.with_extension("source");
-    std::fs::write(&input, source)?;
-    let mut compiler = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
-    compiler.args(["-O1", "-shared", "-fPIC", "-x", language]).arg(input).arg("-o").arg(output);
-    let result = compiler.args(options).output()?;
-    anyhow::ensure!(result.status.success(), "{}", String::from_utf8_lossy(&result.stderr));
-    Ok(())
-}
-
-/// [`Harness::compile`](crate::Harness::compile) for a device that loads the host's shared libraries.
-pub fn compile_for_host(source: &str) -> Outcome<Vec<u8>> {
-    let folder = tempfile::tempdir()?;
-    let library = folder.path().join("kernels.so");
-    build_library("c++", source, &library, &["-fno-exceptions"])?;
-    Ok(std::fs::read(library)?)
 }
 
 /// A count from the environment.

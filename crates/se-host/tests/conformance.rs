@@ -25,7 +25,7 @@ impl Harness for Host {
     }
 
     fn compile(&self, source: &str, _: &DeviceDescription) -> anyhow::Result<Vec<u8>> {
-        se_conformance::support::compile_for_host(source)
+        se_conformance::compile_for_host(source)
     }
 
     unsafe fn foreign_copy(

@@ -196,7 +196,6 @@ impl<'a> Actor<'a> {
                 values.fill(first);
             }
             // A library's call is a launch, which cures nothing.
-            #[cfg(all(feature = "dnn", feature = "fft", feature = "rng"))]
             6 | 7 if slot.model.is_some() => {
                 let streams = [&self.stream()?, &self.stream()?, stream];
                 values = self.world.libraries.write(&mut self.random, streams, dst)?;

@@ -7,7 +7,6 @@
 
 mod actor;
 mod feeds;
-#[cfg(all(feature = "dnn", feature = "fft", feature = "rng"))]
 mod libraries;
 mod program;
 mod slot;
@@ -24,6 +23,7 @@ use se_core::{Event, Stream};
 
 use self::actor::Actor;
 use self::feeds::Feeds;
+use self::libraries::Libraries;
 use self::program::Program;
 use self::slot::Slot;
 use crate::rig::Rig;
@@ -43,8 +43,7 @@ struct World {
     /// Likewise for command buffers, while submissions are pending.
     programs: [Mutex<Option<Arc<Program>>>; Program::KINDS],
     feeds: Mutex<Feeds>,
-    #[cfg(all(feature = "dnn", feature = "fft", feature = "rng"))]
-    libraries: libraries::Libraries,
+    libraries: Libraries,
     /// The executor's memory limit.
     limit: usize,
     streams: Vec<Mutex<Stream>>,
@@ -88,8 +87,7 @@ fn run(rig: &Rig, threads: usize) -> Outcome {
         rig: Mutex::default(),
         programs: Default::default(),
         feeds: Mutex::new(Feeds::of(&executor)?),
-        #[cfg(all(feature = "dnn", feature = "fft", feature = "rng"))]
-        libraries: libraries::Libraries::of(&executor)?,
+        libraries: Libraries::of(&executor)?,
         limit,
         slots: slots.collect::<Outcome<_>>()?,
         streams: streams.into_iter().map(Mutex::new).collect(),
