@@ -1,7 +1,8 @@
 //! A small compiler that runs JAX programs on any back end, through the runtime's public API alone.
 //!
 //! It takes HLO text, as `jax.jit(f).lower(*args).compiler_ir("hlo").as_hlo_text(True)` gives it.
-//! `docs/compiler.md` lists what it covers.
+//! `docs/compiler.md` lists what it covers. [`Executable`] follows semantic versioning; the passes, and
+//! the kernels that they make, are private.
 //!
 //! ```
 //! use se_compiler::Executable;

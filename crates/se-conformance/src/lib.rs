@@ -54,6 +54,9 @@
 //! | `SE_RANDOM_STEPS` | Their steps on each thread | 1,500 |
 //! | `SE_RANDOM_THREADS` | Their threads | 4 |
 //! | `SE_HANG_SECONDS` | How long any other test may take | 60 |
+//!
+//! What these pages show follows semantic versioning, but for the module `gpu`, which is as unstable as
+//! `se-gpu`. Any release can add tests, and test kernels for [`Harness::compile`] to build.
 
 #[cfg(feature = "gpu")]
 pub mod gpu;

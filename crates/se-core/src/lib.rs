@@ -1,6 +1,6 @@
 //! StreamExecutor's safe handles, and the traits that a back end implements.
 //!
-//! Programs use this crate through `se-platform`, which re-exports it and finds the back ends.
+//! Programs use this crate through `se-platform`, which re-exports the handles and finds the back ends.
 //!
 //! ```
 //! use se_core::{Chunks, HostKernel, In};
@@ -30,6 +30,11 @@
 //!   needs it, and safety never rests on a destructor.
 //! - **A caller's mistake is an [`Error`]**, never a panic. A refused call enqueues nothing.
 //! - **No lock is held** while user code runs, destructors included, or while a thread waits.
+//!
+//! # Stability
+//!
+//! All that these pages show follows semantic versioning, [`backend`] included. Items that are public
+//! but hidden from them, such as the module `internal`, are for this project's other crates.
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("StreamExecutor needs a 64-bit target: device addresses are `usize`");
@@ -45,6 +50,8 @@ mod error;
 mod event;
 mod executor;
 pub mod host;
+#[doc(hidden)]
+pub mod internal;
 mod kernel;
 #[cfg(feature = "library")]
 pub mod library;

@@ -29,7 +29,7 @@ pub struct ExecutorOptions {
     pub checked: Option<bool>,
     /// The math libraries' providers, by name. The default for each is the best that opens.
     #[cfg(feature = "library")]
-    pub providers: std::collections::BTreeMap<crate::library::Library, String>,
+    pub(crate) providers: std::collections::BTreeMap<crate::library::Library, String>,
 }
 
 impl ExecutorOptions {

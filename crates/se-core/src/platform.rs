@@ -74,7 +74,7 @@ impl fmt::Debug for Registration {
 #[macro_export]
 macro_rules! register_backend {
     ($registration:path) => {
-        $crate::backend::inventory::submit!($crate::Platform::new(&$registration));
+        $crate::internal::inventory::submit!($crate::Platform::new(&$registration));
     };
 }
 

@@ -26,12 +26,20 @@ pub struct Timer {
 
 /// What a [`Timer`] measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Reading {
     /// The stream's time from start to stop.
     pub elapsed: Duration,
     /// Whether a delayed timer's hold ended by its time-out, so that `elapsed` may include time
     /// spent enqueueing.
     pub hold_timed_out: bool,
+}
+
+impl Reading {
+    /// What a back end's [`Stopwatch`] gives.
+    pub const fn new(elapsed: Duration, hold_timed_out: bool) -> Self {
+        Self { elapsed, hold_timed_out }
+    }
 }
 
 impl Stream {

@@ -409,7 +409,6 @@ impl Context for CudaContext {
         preference: CachePreference,
     ) -> Result<()> {
         let config = match preference {
-            CachePreference::None => CUfunc_cache::CU_FUNC_CACHE_PREFER_NONE,
             CachePreference::Shared => CUfunc_cache::CU_FUNC_CACHE_PREFER_SHARED,
             CachePreference::L1 => CUfunc_cache::CU_FUNC_CACHE_PREFER_L1,
             CachePreference::Equal => CUfunc_cache::CU_FUNC_CACHE_PREFER_EQUAL,
@@ -421,6 +420,7 @@ impl Context for CudaContext {
                 }
                 .check();
             }
+            _ => CUfunc_cache::CU_FUNC_CACHE_PREFER_NONE,
         };
         // SAFETY: by the contract, the function is alive.
         unsafe { self.api.cuFuncSetCacheConfig(function, config) }.check()

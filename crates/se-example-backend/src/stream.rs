@@ -84,7 +84,7 @@ impl Queue for Channel {
             Command::Wait(stamp, kind) => Op::Wait(stamp.clone(), kind),
             Command::Callback(callback) => Op::Callback(callback),
             Command::Marker => infallible(|| ()),
-            Command::Replay(..) => unreachable!("this device has no planner"),
+            _ => unreachable!("the other commands are for abilities that this device lacks"),
         };
         self.0.send((number, op)).expect("the thread outlives the queue");
         Ok(())

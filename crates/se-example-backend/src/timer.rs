@@ -23,7 +23,7 @@ impl Timer {
     /// The first call starts it, after its hold, and the second stops it.
     pub fn note_time(&self) {
         if let Some(&(start, hold_timed_out)) = self.start.get() {
-            self.reading.get_or_init(|| Reading { elapsed: start.elapsed(), hold_timed_out });
+            self.reading.get_or_init(|| Reading::new(start.elapsed(), hold_timed_out));
         } else {
             let times_out = |hold| !self.released.sleep(Instant::now().checked_add(hold));
             let timed_out = self.hold.is_some_and(times_out);

@@ -9,8 +9,8 @@
 //! Pushes and releases have release ordering and claims acquire, which hands each consumer the
 //! commands and the previous consumer's state.
 
-use se_core::backend::sync::atomic::AtomicU64;
-use se_core::backend::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use se_core::internal::atomic::AtomicU64;
+use se_core::internal::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 const CLAIMED: u64 = 1;
 const WATCHED: u64 = 2;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use se_core::backend::{Progress, Stamp, Timeline, spawn_blocking};
-use se_core::host::float_mode_is_default;
+use se_core::internal::float_mode_is_default;
 use smallvec::SmallVec;
 
 use crate::clock::{Tick, spin_until};

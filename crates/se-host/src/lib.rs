@@ -7,6 +7,8 @@
 //! - Otherwise workers do: jobs on a rayon pool that all streams share, which poll every couple of
 //!   microseconds and give their threads back to rayon when there has been nothing to do for a while.
 //! - A grid is spread over threads only when its measured cost pays for that.
+//!
+//! Both public items follow semantic versioning.
 
 mod cache;
 mod clock;

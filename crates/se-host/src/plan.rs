@@ -8,7 +8,8 @@ use std::cell::UnsafeCell;
 use std::sync::Arc;
 
 use se_core::backend::{Fill, LaunchStep, Operand, Place, Plan, Step, Transfer};
-use se_core::host::{CallList, KernelArg};
+use se_core::host::KernelArg;
+use se_core::internal::CallList;
 use se_core::{Dim3, Result};
 
 use crate::copy::{self, Rectangle};
@@ -104,7 +105,7 @@ impl HostPlan {
                         self.ops[exit] = Op::Jump(self.ops.len());
                     }
                 }
-                Step::Host(_) => unreachable!("the core runs host steps itself"),
+                _ => unreachable!("the core runs the other steps itself"),
             }
         }
     }

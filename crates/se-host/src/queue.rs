@@ -85,6 +85,7 @@ impl Queue for HostQueue {
             Command::StartTimer(stopwatch) => Op::StartTimer(timer(stopwatch)),
             Command::StopTimer(stopwatch) => Op::StopTimer(timer(stopwatch)),
             Command::Marker => Op::Marker,
+            _ => unreachable!("the core sends only what a device has declared"),
         };
         // SAFETY: as above.
         unsafe { op.push(&mut self.writer) };

@@ -63,6 +63,6 @@ impl Stopwatch for Timer {
         let times = self.start.get().zip(self.stop.get());
         let (start, stop) =
             times.ok_or_else(|| error!(FailedPrecondition, "the timer has not stopped"))?;
-        Ok(Reading { elapsed: *stop - *start, hold_timed_out: self.hold_timed_out.load(Relaxed) })
+        Ok(Reading::new(*stop - *start, self.hold_timed_out.load(Relaxed)))
     }
 }

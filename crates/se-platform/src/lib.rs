@@ -1,7 +1,7 @@
 //! StreamExecutor: one device runtime over CPU, CUDA and ROCm, for compilers and ML frameworks.
 //!
-//! This crate finds the platforms and re-exports the whole API. Start from [`best`], [`by_id`] or
-//! [`by_name`], open an [`Executor`], and enqueue work on its [`Stream`]s.
+//! This crate finds the platforms and re-exports all that a program or a compiler needs. Start from
+//! [`best`], [`by_id`] or [`by_name`], open an [`Executor`], and enqueue work on its [`Stream`]s.
 //!
 //! ```
 //! let executor = se_platform::best()?.executor(0)?;
@@ -22,13 +22,39 @@
 //! | `dlpack` | Sharing arrays with other frameworks, with no copy |
 //! | `ndarray` | Conversions between literals and `ndarray` arrays |
 //! | `serde` | `Serialize` for device descriptions |
+//!
+//! # Stability
+//!
+//! All that these pages show follows semantic versioning. The text of messages does not: match on
+//! [`Error::kind`]. A back end is written against `se-core`, whose traits for that are not here.
 
 #[cfg(any(doctest, test))]
 mod manual;
 #[cfg(doctest)]
 mod misuse;
 
-pub use se_core::*;
+#[cfg(feature = "blas")]
+pub use se_core::blas;
+#[cfg(feature = "dnn")]
+pub use se_core::dnn;
+use se_core::error;
+#[cfg(feature = "fft")]
+pub use se_core::fft;
+#[cfg(feature = "rng")]
+pub use se_core::rng;
+// By name, so that what the core exports for back ends stays out.
+pub use se_core::{
+    Architecture, Arg, ArgTuple, Args, Argument, ArgumentValue, Binding, Buffer, CachePreference,
+    Chunk, Chunks, CommandBuffer, DeviceAddress, DeviceDescription, Dim3, Divided, Element, Error,
+    ErrorKind, Event, EventFuture, Executor, ExecutorOptions, ExternalBuffer, ExternalBuffers,
+    Group, HostBuffer, HostKernel, In, InOut, Kernel, KernelCell, KernelInfo, KernelSpec,
+    KernelTime, LaunchDims, Limits, MemoryInfo, Module, ModuleSpec, NativeHandles, OnDevice,
+    OnHost, Out, Param, Parked, Pitched, Platform, PlatformId, PoolStats, Priority, Profile,
+    Reading, Recorder, Result, Rows, ScalarSlot, Signature, Sink, SlotKey, Space, Stream, StreamId,
+    Tile, Tiles, Timer, Trace, TypedKernel, View, ViewMut, bytemuck, host,
+};
+#[cfg(any(feature = "blas", feature = "fft", feature = "rng"))]
+pub use se_core::{library, register_provider};
 #[cfg(feature = "cuda")]
 pub use se_cuda::compile as compile_cuda;
 #[cfg(feature = "host")]

@@ -20,7 +20,7 @@ fn dice(_: &Executor) -> Result<Box<dyn Rng>> {
 }
 
 fn missing(_: &Executor) -> Result<Box<dyn Rng>> {
-    Err(se_platform::error!(Unavailable, "cannot find libentropy.so"))
+    Err(se_core::error!(Unavailable, "cannot find libentropy.so"))
 }
 
 register_provider!(Provider::rng(PlatformId::HOST, "dice", dice).rank(-1));

@@ -4,8 +4,9 @@
 
 use std::sync::Arc;
 
-use se_platform::backend::{Backend, Device, Registration};
-use se_platform::{DeviceDescription, ErrorKind, ExecutorOptions, PlatformId, Result, error};
+use se_core::backend::{Backend, Device, Registration};
+use se_core::error;
+use se_platform::{DeviceDescription, ErrorKind, ExecutorOptions, PlatformId, Result};
 
 /// A back end with this many devices, or with no driver. Opening a device fails the test.
 struct Outside(Option<usize>);
@@ -28,7 +29,7 @@ macro_rules! register {
     ($($item:ident: $name:literal, $rank:literal, $devices:expr;)*) => {$(
         static $item: Registration =
             Registration::new(PlatformId::new($name), $rank, &Outside($devices));
-        se_platform::register_backend!($item);
+        se_core::register_backend!($item);
     )*};
 }
 

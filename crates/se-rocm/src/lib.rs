@@ -2,6 +2,9 @@
 //!
 //! Building needs no ROCm. Running needs HIP 6 or 7, and compiling source needs hiprtc; both are
 //! opened on first use. With the feature `hip-sys`, the HIP runtime is linked instead.
+//!
+//! Programs reach this crate through `se-platform`. What these pages show follows semantic versioning.
+//! The hidden `driver`, which is for tests, is as unstable as `se-gpu`.
 
 mod api;
 mod context;
@@ -19,6 +22,7 @@ use se_core::backend::Registration;
 use se_core::library::Provider;
 use se_gpu::GpuBackend;
 
+#[doc(hidden)]
 pub use driver::driver;
 pub use hiprtc::compile;
 

@@ -17,6 +17,8 @@
 //!
 //! Calls that move a whole array within host memory take an optional [`Executor`](se_core::Executor),
 //! whose idle threads share the work. With `None` the calling thread does it all.
+//!
+//! All that these pages show follows semantic versioning.
 
 #[cfg(feature = "dlpack")]
 pub mod dlpack;

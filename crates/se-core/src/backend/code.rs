@@ -7,6 +7,7 @@ use crate::{CachePreference, DeviceAddress, KernelInfo, Result};
 
 /// Code to load.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Image<'a> {
     /// The contents, unchecked: they may be cut short or meant for another platform.
     pub bytes: &'a [u8],

@@ -7,6 +7,7 @@ use super::{Callback, Device, Function, Plan, Stamp, Stopwatch};
 use crate::{Argument, Dim3, LaunchDims};
 
 /// One checked unit of work. No size in it is zero.
+#[non_exhaustive]
 pub enum Command<'a> {
     /// Runs a kernel.
     Launch(&'a Launch<'a>),
@@ -71,6 +72,7 @@ impl WaitKind {
 }
 
 /// A kernel launch within the limits of its device and kernel.
+#[non_exhaustive]
 pub struct Launch<'a> {
     /// A function that this device loaded. It does not move or drop until the launch is complete.
     pub function: &'a dyn Function,

@@ -27,6 +27,7 @@ pub trait Backend: Sync {
 
 /// Where an allocation lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum MemoryKind {
     /// Memory that kernels use.
     Device,

@@ -129,6 +129,7 @@ impl fmt::Debug for LaunchStep {
 
 /// One recorded command. No size in it is zero.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Step {
     /// Runs a kernel.
     Launch(LaunchStep),
@@ -200,11 +201,12 @@ impl Step {
     }
 
     /// The cells that it takes values from itself, not counting its bodies.
-    pub fn cells(&self) -> SmallVec<[usize; 4]> {
-        match self {
+    pub fn cells(&self) -> impl Iterator<Item = usize> + use<> {
+        let cells: SmallVec<[_; 4]> = match self {
             Self::Launch(step) => step.args.iter().flat_map(Operand::cells).collect(),
             _ => self.places().iter().map(|place| place.cell).collect(),
-        }
+        };
+        cells.into_iter()
     }
 
     /// The memory that it uses itself, not counting its bodies. A copy's source comes first.

@@ -83,6 +83,7 @@ impl Sink {
     /// # Safety
     ///
     /// If `work` and what it enqueues succeed, they have written every byte of `writes`.
+    #[doc(hidden)]
     pub unsafe fn feed_step<E: FnOnce(Result<()>) + Send + 'static>(
         &self,
         reads: &[View<'_, u8>],

@@ -46,7 +46,8 @@ impl Call {
 /// [`call_once`](HostFunction::call_once) for each, and sets the floating-point mode only once.
 ///
 /// ```
-/// use se_core::host::{CallFrame, CallList, HostFunction, KernelArg, KernelStatus};
+/// use se_core::host::{CallFrame, HostFunction, KernelArg, KernelStatus};
+/// use se_core::internal::CallList;
 ///
 /// unsafe extern "C" fn double(frame: *const CallFrame) -> KernelStatus {
 ///     // SAFETY: the caller passes a `u32`.

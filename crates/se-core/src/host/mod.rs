@@ -14,14 +14,12 @@
 //! A scalar is an argument that points at its bytes.
 
 mod abi;
-mod call_list;
-mod float_mode;
+pub(crate) mod call_list;
+pub(crate) mod float_mode;
 mod function;
 pub(crate) mod kernel;
 pub(crate) mod parts;
 
 pub use abi::{CallFrame, KernelArg, KernelFn, KernelStatus};
-pub use call_list::CallList;
-pub use float_mode::float_mode_is_default;
 pub use function::HostFunction;
 pub use kernel::{HostParam, HostSignature};

@@ -10,6 +10,7 @@ use crate::{Args, Argument, Module, ModuleSpec, Result};
 /// How a GPU core should divide its memory between cache and shared memory. It is a hint, and means
 /// nothing on other devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CachePreference {
     /// Leave it to the driver.
     #[default]

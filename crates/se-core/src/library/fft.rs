@@ -59,6 +59,7 @@ impl FftKind {
 /// assert_eq!((spec.output_type(), &spec.output_shape()[..]), (DataType::C128, &[2, 6, 6][..]));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct FftSpec {
     /// Which transform.
     pub kind: FftKind,

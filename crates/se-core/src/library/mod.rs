@@ -3,6 +3,9 @@
 //! A library call is a safe method of [`Sink`](crate::Sink). This crate checks it and settles its
 //! empty cases. The executor's [`Provider`] then does the work as launches on that sink, so the call
 //! is ordered, tracked and recorded as launches are.
+//!
+//! Data types, precisions, activations and kinds of pooling can gain variants. A provider refuses one
+//! that it does not know as `Unsupported`.
 
 #[cfg(feature = "blas")]
 pub mod blas;

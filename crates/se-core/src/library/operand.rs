@@ -26,6 +26,7 @@ macro_rules! data_types {
         /// assert_eq!((Complex32::TYPE, DataType::C64.size()), (DataType::C64, 8));
         /// ```
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
         pub enum DataType {
             $(#[doc = concat!("`", stringify!($native), "`.")] $variant,)*
         }

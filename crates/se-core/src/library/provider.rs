@@ -129,7 +129,7 @@ inventory::collect!(Provider);
 #[macro_export]
 macro_rules! register_provider {
     ($provider:expr) => {
-        $crate::backend::inventory::submit!($provider);
+        $crate::internal::inventory::submit!($provider);
     };
 }
 

@@ -28,44 +28,49 @@ pub struct NativeHandles {
     pub context: *mut c_void,
 }
 
+/// Other crates cannot name it, and so cannot implement a trait whose method takes it.
+#[derive(Debug)]
+pub struct Seal;
+
 /// A buffer or view lent to [`Stream::external`]: shared to be read, or mutable to be written.
+/// It is sealed.
 pub trait ExternalBuffer<'a> {
     #[doc(hidden)]
-    fn lend(self, args: &mut Args<'a>);
+    fn lend(self, args: &mut Args<'a>, _: Seal);
 }
 
 impl<'a, T: Element, S: Space> ExternalBuffer<'a> for View<'a, T, S> {
-    fn lend(self, args: &mut Args<'a>) {
+    fn lend(self, args: &mut Args<'a>, _: Seal) {
         args.push(Argument::reading(self.span));
     }
 }
 
 impl<'a, T: Element, S: Space> ExternalBuffer<'a> for ViewMut<'a, T, S> {
-    fn lend(self, args: &mut Args<'a>) {
+    fn lend(self, args: &mut Args<'a>, _: Seal) {
         args.push(Argument::writing(self.0.span));
     }
 }
 
 impl<'a, T: Element, S: Space> ExternalBuffer<'a> for &'a Buffer<T, S> {
-    fn lend(self, args: &mut Args<'a>) {
-        self.view().lend(args);
+    fn lend(self, args: &mut Args<'a>, _: Seal) {
+        self.view().lend(args, Seal);
     }
 }
 
 impl<'a, T: Element, S: Space> ExternalBuffer<'a> for &'a mut Buffer<T, S> {
-    fn lend(self, args: &mut Args<'a>) {
-        self.view_mut().lend(args);
+    fn lend(self, args: &mut Args<'a>, _: Seal) {
+        self.view_mut().lend(args, Seal);
     }
 }
 
-/// What [`Stream::external`] takes: a tuple of [`ExternalBuffer`]s, or [`Args`].
+/// What [`Stream::external`] takes: a tuple of [`ExternalBuffer`]s, or [`Args`]. It is sealed.
 pub trait ExternalBuffers<'a> {
     #[doc(hidden)]
-    fn into_args(self) -> Args<'a>;
+    fn into_args(self, _: Seal) -> Args<'a>;
 }
 
 impl<'a> ExternalBuffers<'a> for Args<'a> {
-    fn into_args(self) -> Self {
+    fn into_args(self, _: Seal) -> Self {
         self
     }
 }
@@ -73,10 +78,10 @@ impl<'a> ExternalBuffers<'a> for Args<'a> {
 macro_rules! external_buffers {
     ($($_param:ident $B:ident $index:tt)*) => {
         impl<'a, $($B: ExternalBuffer<'a>),*> ExternalBuffers<'a> for ($($B,)*) {
-            fn into_args(self) -> Args<'a> {
+            fn into_args(self, _: Seal) -> Args<'a> {
                 #[allow(unused_mut)]
                 let mut args = Args::new();
-                $(self.$index.lend(&mut args);)*
+                $(self.$index.lend(&mut args, Seal);)*
                 args
             }
         }
@@ -114,7 +119,7 @@ impl Stream {
         buffers: impl ExternalBuffers<'a>,
         call: impl FnOnce(NativeHandles, &[DeviceAddress]) -> anyhow::Result<R>,
     ) -> Result<R> {
-        let args = buffers.into_args();
+        let args = buffers.into_args(Seal);
         let args = args.as_slice();
         self.check_arguments(args, 1)?;
         let addresses: Vec<_> = args.iter().filter_map(Argument::address).collect();

@@ -83,6 +83,7 @@ impl Stream {
     /// # Safety
     ///
     /// `produce` writes nothing uninitialised, and if it succeeds it has written every byte.
+    #[doc(hidden)]
     pub unsafe fn upload_with(
         &self,
         dst: ViewMut<'_, u8>,

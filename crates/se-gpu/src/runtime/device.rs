@@ -83,6 +83,7 @@ unsafe impl Device for GpuDevice {
                 match kind {
                     MemoryKind::Device => context.allocate(bytes),
                     MemoryKind::Pinned => context.allocate_pinned(bytes),
+                    _ => unreachable!("the core sends only what a device has declared"),
                 }
             })
         };
@@ -107,6 +108,7 @@ unsafe impl Device for GpuDevice {
                 match kind {
                     MemoryKind::Device => context.free(address),
                     MemoryKind::Pinned => context.free_pinned(address),
+                    _ => unreachable!("the core sends only what a device has declared"),
                 }
             };
         });

@@ -58,6 +58,7 @@ impl From<Command<'_>> for Op {
             Command::Callback(callback) => return Self::Callback(callback),
             Command::Replay(plan, table) => Work::Replay(Replay::new(plan, table)),
             Command::Marker => return Self::Marker,
+            _ => unreachable!("the core sends only what a device has declared"),
         })
     }
 }

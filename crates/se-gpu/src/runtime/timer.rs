@@ -156,7 +156,7 @@ impl Stopwatch for Timer {
             self.gpu.call(|context| unsafe { context.elapsed(self.events[0], self.events[1]) })?;
         let hold_timed_out =
             self.hold.as_ref().is_some_and(|hold| hold.flags()[1].load(SeqCst) != 0);
-        Ok(Reading { elapsed, hold_timed_out })
+        Ok(Reading::new(elapsed, hold_timed_out))
     }
 }
 

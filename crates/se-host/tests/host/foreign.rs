@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use se_conformance::support::*;
-use se_core::host::float_mode_is_default;
+use se_core::internal::float_mode_is_default;
 use se_core::{
     Binding, ErrorKind, Executor, HostKernel, In, InOut, KernelSpec, ModuleSpec, Out, Result,
     Signature, TypedKernel,

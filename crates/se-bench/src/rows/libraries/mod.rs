@@ -68,6 +68,7 @@ fn upload(stream: &Stream, operand: usize, (data_type, dims): &Shape) -> Result<
             pod_collect_to_vec(&Vec::from_iter(parts.map(|x| x as f32)))
         }
         DataType::F64 | DataType::C128 => pod_collect_to_vec(&Vec::from_iter(parts)),
+        other => unreachable!("no row is of {other}"),
     })?)
 }
 
@@ -80,6 +81,7 @@ fn decode(data_type: DataType, bytes: &[u8]) -> Complex64 {
         DataType::F64 => pod_read_unaligned::<f64>(bytes).into(),
         DataType::C64 => Complex64::new(single(&bytes[..4]), single(&bytes[4..])),
         DataType::C128 => pod_read_unaligned(bytes),
+        other => unreachable!("no row is of {other}"),
     }
 }
 

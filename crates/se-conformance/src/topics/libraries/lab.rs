@@ -21,6 +21,7 @@ pub fn epsilon(data_type: DataType) -> f64 {
         DataType::BF16 => bf16::EPSILON.into(),
         DataType::F32 | DataType::C64 => f32::EPSILON.into(),
         DataType::F64 | DataType::C128 => f64::EPSILON,
+        other => unreachable!("the suite uses no {other}"),
     }
 }
 
@@ -63,6 +64,7 @@ impl Array {
                 pod_collect_to_vec(&Vec::from_iter(parts.map(|x| x as f32)))
             }
             DataType::F64 | DataType::C128 => pod_collect_to_vec(parts.as_slice()),
+            other => unreachable!("the suite uses no {other}"),
         }
     }
 
@@ -75,6 +77,7 @@ impl Array {
             DataType::BF16 => widen::<bf16>(bytes),
             DataType::F32 | DataType::C64 => widen::<f32>(bytes),
             DataType::F64 | DataType::C128 => widen::<f64>(bytes),
+            other => unreachable!("the suite uses no {other}"),
         };
         let values = match data_type.is_complex() {
             true => pod_collect_to_vec(&parts),

@@ -6,6 +6,7 @@ use crate::{Result, Sink, ensure};
 
 /// The arithmetic that a product of `f32` or `c64` may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Precision {
     /// That of the type.
     #[default]

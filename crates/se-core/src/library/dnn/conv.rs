@@ -77,6 +77,7 @@ impl Conv2d {
 
 /// What is applied to a convolution's result, after its bias.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Activation {
     /// Nothing.
     #[default]

@@ -6,6 +6,7 @@ use crate::{Result, Sink, View, ViewMut, ensure};
 
 /// What is made of the pixels in a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Pooling {
     /// The largest, or NaN if there is one. The gradient goes to the first such pixel, row by row.
     Max,

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use se_core::backend::{Place, Step, dependencies};
+use se_core::backend::{Place, Step};
+use se_core::internal::dependencies;
 use smallvec::{SmallVec, smallvec};
 
 use super::Chooser;
@@ -48,8 +49,8 @@ impl Outline {
 
     fn add(&mut self, graph: usize, after: SmallVec<[usize; 2]>, action: Action) -> usize {
         let node = self.nodes.len();
-        let cells = match &action {
-            Action::Step(step) => step.cells(),
+        let cells: SmallVec<[usize; 4]> = match &action {
+            Action::Step(step) => step.cells().collect(),
             Action::Choose { place, .. } => smallvec![place.cell],
             Action::Conditional { .. } => smallvec![],
         };

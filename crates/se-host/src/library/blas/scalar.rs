@@ -100,7 +100,7 @@ macro_rules! with_scalar {
             DataType::F64 => { type $T = f64; $body }
             DataType::C64 => { type $T = Complex32; $body }
             DataType::C128 => { type $T = Complex64; $body }
-            DataType::F16 | DataType::BF16 => $other,
+            _ => $other,
         }
     }};
 }
