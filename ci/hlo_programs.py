@@ -164,7 +164,6 @@ class Peer:
 
     def __init__(self, name: str, size: str, folder: str, job: str = "run") -> None:
         config: Any = jax.config
-        config.update("jax_platforms", "cpu")
         # A caller that waits for each result is served soonest on its own thread.
         config.update("jax_cpu_enable_async_dispatch", False)
         function, inputs = make(name, size)

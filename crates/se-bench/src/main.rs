@@ -5,6 +5,7 @@
 mod allocations;
 mod chart;
 mod costs;
+mod device;
 mod gpu;
 mod launch;
 mod measure;

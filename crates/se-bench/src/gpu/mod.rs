@@ -99,11 +99,28 @@ fn enter_with<C: Copy>(
     subject: impl Fn(C) -> Result<Box<dyn Subject>>,
 ) -> Vec<Entrant> {
     let subjects = contenders.iter().map(|&(name, contender)| (name, subject(contender)));
-    let reason = match platform().and_then(|platform| Ok(platform.device_count()?)) {
-        Err(_) => Ok("there is no CUDA device (`se devices` says why)".into()),
-        Ok(_) if Simulator::loaded().is_some() => rehearse(subjects),
-        Ok(_) => return subjects.collect(),
-    };
+    if is_present() && Simulator::loaded().is_some() {
+        return absent(rehearse(subjects));
+    }
+    on_hardware(|| subjects.collect())
+}
+
+/// Calls `entrants` if there is a real device to time them on.
+pub fn on_hardware(entrants: impl FnOnce() -> Vec<Entrant>) -> Vec<Entrant> {
+    if !is_present() {
+        absent(Ok("there is no CUDA device (`se devices` says why)".into()))
+    } else if Simulator::loaded().is_some() {
+        absent(Ok("the CUDA device is simulated".into()))
+    } else {
+        entrants()
+    }
+}
+
+fn is_present() -> bool {
+    platform().is_ok_and(|platform| platform.device_count().is_ok())
+}
+
+fn absent(reason: Result<String>) -> Vec<Entrant> {
     vec![(OURS, reason.and_then(|reason| Err(Absent(reason).into())))]
 }
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use se_platform::host::HostFunction;
 use se_platform::{
-    Args, Buffer, Chunks, Executor, HostKernel, In, InOut, KernelSpec, PlatformId, Stream,
-    TypedKernel,
+    Args, Buffer, Chunks, Executor, HostKernel, In, InOut, KernelSpec, Stream, TypedKernel,
 };
 
 use super::kernels::{GROUP, Kernel, saxpy_group};
 use super::{Api, Driver, Streams, Work};
+use crate::device::Device;
 use crate::measure::{Subject, boxed};
 
 const TALLY: usize = 0;
@@ -18,7 +18,7 @@ const TALLY: usize = 0;
 type I = In<u32>;
 
 pub fn executor() -> Result<Executor> {
-    Ok(se_platform::by_id(PlatformId::HOST)?.executor(0)?)
+    Device::Host.executor()
 }
 
 enum Loaded {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::device::Device;
 use crate::measure::{Absent, Subject, boxed};
 
 /// What the scripts import, as pip takes it. JAX is pinned, because its rows name XLA's passes.
@@ -42,10 +43,12 @@ pub fn install() -> Result<()> {
 
 /// Starts `script`, which defines a class `Peer` as `serve.py` describes. It is absent if Python or
 /// something that the script imports is missing.
-pub fn peer(script: &str, arguments: &[&str]) -> Result<Box<dyn Subject>> {
+pub fn peer(device: Device, script: &str, arguments: &[&str]) -> Result<Box<dyn Subject>> {
     let mut command = python()?;
-    // The rows compare with XLA:CPU, also on a machine with a GPU.
-    command.env("JAX_PLATFORMS", "cpu");
+    // JAX would take the best device that it finds, and most of a GPU's memory.
+    command.env("JAX_PLATFORMS", device.jax_name()).env("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
+    // On a GPU it would also multiply `f32` as TF32, which we do only when asked.
+    command.env("JAX_DEFAULT_MATMUL_PRECISION", "highest");
     command.args(["-c", include_str!("serve.py"), script]).args(arguments);
     let mut child = match command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn() {
         Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -124,7 +127,7 @@ class Peer:
 
     #[test]
     fn a_peer_runs_and_its_failed_check_is_an_error() {
-        let mut peer = peer(COUNTER, &["1"]).unwrap();
+        let mut peer = peer(Device::Host, COUNTER, &["1"]).unwrap();
         peer.run(2).unwrap();
         peer.check(3).unwrap();
         assert!(peer.check(4).is_err());
@@ -132,7 +135,7 @@ class Peer:
 
     #[test]
     fn a_missing_module_makes_a_peer_absent() {
-        let error = peer("import no_such_module", &[]).err().unwrap();
+        let error = peer(Device::Host, "import no_such_module", &[]).err().unwrap();
         assert!(error.downcast::<Absent>().unwrap().0.contains("no_such_module"));
     }
 }

@@ -1,4 +1,4 @@
-//! Whole programs through `se-compiler`, against XLA:CPU. JAX exports them, so without it there are none.
+//! Whole programs through `se-compiler`, against XLA. JAX exports them, so without it there are none.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use se_compiler::Executable;
 use se_platform::Stream;
 use se_platform::transfer::{ArrayLiteral, ShapedBuffer, TransferManager, npy};
 
-use crate::launch::ours;
+use crate::device::Device;
 use crate::measure::{Absent, Case, Entrant, OURS, Subject, boxed};
 use crate::python;
 
@@ -32,13 +32,19 @@ const OTHERS: &[&str] = &[
 /// The programs, their size and the job, as the script takes them.
 type Work = (&'static [&'static str], &'static str, &'static str);
 
-pub fn cases() -> Vec<Case> {
+pub fn cases(device: Device) -> Vec<Case> {
     let each = |names: &'static [&'static str], size, job| {
         names.chunks(1).map(move |name| (name[0], (name, size, job)))
     };
     let row = |name, target, size, job, more: Vec<(&'static str, Work)>| {
         let variants = Vec::from_iter(each(PROGRAMS, size, job).chain(more));
-        super::row(name, target, entrants, (PROGRAMS, size, job), &variants)
+        device.row(
+            name,
+            target,
+            move |work| entrants(device, work),
+            (PROGRAMS, size, job),
+            &variants,
+        )
     };
     let blocks = [("12-blocks", "12"), ("120-blocks", "120")];
     let blocks = blocks.map(|(name, count)| (name, (&["transformer_block"][..], count, "compile")));
@@ -50,12 +56,12 @@ pub fn cases() -> Vec<Case> {
     rows.into_iter().flatten().collect()
 }
 
-fn entrants((names, size, job): Work) -> Vec<Entrant> {
+fn entrants(device: Device, (names, size, job): Work) -> Vec<Entrant> {
     let set_up = |name: &&str| {
         let folder = tempfile::tempdir()?;
         let arguments = [name, size, &folder.path().to_string_lossy(), job];
-        let jax = python::peer(include_str!("../../../../ci/hlo_programs.py"), &arguments)?;
-        Ok((boxed(Ours::load(folder.path(), job == "compile")?)?, jax))
+        let jax = python::peer(device, include_str!("../../../../ci/hlo_programs.py"), &arguments)?;
+        Ok((boxed(Ours::load(device, folder.path(), job == "compile")?)?, jax))
     };
     match names.iter().map(set_up).collect::<Result<(Vec<_>, Vec<_>)>>() {
         // XLA would take minutes over all the rounds.
@@ -98,9 +104,9 @@ struct Ours {
 }
 
 impl Ours {
-    fn load(folder: &Path, only_compiles: bool) -> Result<Self> {
+    fn load(device: Device, folder: &Path, only_compiles: bool) -> Result<Self> {
         let (executor, text) =
-            (ours::executor()?, std::fs::read_to_string(folder.join("program.hlo"))?);
+            (device.executor()?, std::fs::read_to_string(folder.join("program.hlo"))?);
         let (executable, manager) = (
             Executable::compile(&executor, "program.hlo", &text)?,
             TransferManager::of(&executor)?,

@@ -15,6 +15,7 @@ mod replay;
 mod round_trip;
 mod saxpy;
 
+use crate::device::Device;
 use crate::measure::{Case, Entrant};
 
 const ALL: &[fn() -> Vec<Case>] = &[
@@ -29,10 +30,12 @@ const ALL: &[fn() -> Vec<Case>] = &[
     replay::cases,
     relayout::cases,
     infeed::cases,
-    libraries::cases,
-    hlo::cases,
+    || libraries::cases(Device::Host),
+    || hlo::cases(Device::Host),
     operations::cases,
     gpu::cases,
+    || libraries::cases(Device::Cuda),
+    || hlo::cases(Device::Cuda),
 ];
 
 /// Every case, in the order of the report. Nothing is set up until one is run.
@@ -41,10 +44,10 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// A row whose cases differ in a parameter, from which `entrants` sets the subjects up.
-fn row<P: Copy + 'static>(
+pub fn row<P: Copy + 'static>(
     name: &str,
     target: f64,
-    entrants: fn(P) -> Vec<Entrant>,
+    entrants: impl Fn(P) -> Vec<Entrant> + Copy + 'static,
     headline: P,
     variants: &[(&str, P)],
 ) -> Vec<Case> {

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use se_platform::Executor;
 use se_platform::transfer::{ArrayLiteral, ArrayShape, Literal, ShapedBuffer, TransferManager};
 
+use crate::device::Device;
 use crate::launch::ours;
 use crate::measure::{Case, Entrant, OURS, Subject, boxed};
 use crate::python;
@@ -34,8 +35,11 @@ fn entrants((shape, arrays): (&str, usize)) -> Vec<Entrant> {
     let list = |numbers: &[usize]| numbers.iter().map(|n| format!("{n} ")).collect::<String>();
     let arguments =
         [&[shape.element().size()], shape.dims(), shape.minor_to_major(), &[arrays]].map(list);
-    let numpy =
-        python::peer(include_str!("relayout.py"), &arguments.each_ref().map(|it| it.trim()));
+    let numpy = python::peer(
+        Device::Host,
+        include_str!("relayout.py"),
+        &arguments.each_ref().map(|it| it.trim()),
+    );
     let se = || {
         let executor = ours::executor()?;
         boxed(Ours {

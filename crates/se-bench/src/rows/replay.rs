@@ -10,6 +10,7 @@ use se_platform::{
     Args, Binding, Buffer, Chunks, CommandBuffer, HostKernel, In, KernelSpec, Stream,
 };
 
+use crate::device::Device;
 use crate::launch::{check_words, ours};
 use crate::measure::{Case, Entrant, OURS, Subject, boxed};
 use crate::python;
@@ -41,7 +42,7 @@ pub fn cases() -> Vec<Case> {
 
 fn entrants(chain: Chain) -> Vec<Entrant> {
     let [kernels, len] = [chain.kernels, chain.len].map(|number| number.to_string());
-    let xla = python::peer(include_str!("replay.py"), &[&kernels, &len]);
+    let xla = python::peer(Device::Host, include_str!("replay.py"), &[&kernels, &len]);
     vec![(OURS, Ours::new(chain).and_then(boxed)), ("xla-cpu", xla)]
 }
 

@@ -1,15 +1,15 @@
 //! Products, operations on vectors, and triangular systems.
 
+use se_platform::Executor;
 use se_platform::blas::{Gemm, Gemv, Side, Transpose, Triangle, Trsm};
 use se_platform::library::Complex64;
 use se_platform::library::DataType::{self, *};
 use serde_json::json;
 
-use super::{Expected, FLOOR, Operation, element, entrants, executor, number};
+use super::{Device, Expected, FLOOR, Operation, element, number, row};
 use crate::measure::Case;
-use crate::rows::row;
 
-pub fn cases() -> Vec<Case> {
+pub fn cases(device: Device) -> Vec<Case> {
     let (new, cube) = (Gemm::new, |side| Gemm::new(side, side, side));
     let singles = [
         ("8", cube(8)),
@@ -62,13 +62,13 @@ pub fn cases() -> Vec<Case> {
     ];
     let long = (F32, 1 << 24);
     let rows = [
-        row("sgemm-1024", 1.0, |gemm| entrants(Ok(product((F32, gemm)))), cube(1024), &singles),
-        row("gemm", FLOOR, |case| entrants(Ok(product(case))), (F64, cube(512)), &others),
-        row("gemv", FLOOR, |case| entrants(Ok(gemv(case))), (F32, 2048, 2048, false), &vectors),
-        row("axpy", FLOOR, |case| entrants(Ok(axpy(case))), long, &lengths),
-        row("scal", FLOOR, |case| entrants(Ok(scal(case))), long, &lengths),
-        row("dot", FLOOR, |case| entrants(Ok(dot(case))), long, &lengths),
-        row("trsm", FLOOR, |case| entrants(trsm(case)), (Side::Left, 1024, 1024), &systems),
+        row((device, "sgemm-1024", 1.0), |_, gemm| Ok(product((F32, gemm))), cube(1024), &singles),
+        row((device, "gemm", FLOOR), |_, case| Ok(product(case)), (F64, cube(512)), &others),
+        row((device, "gemv", FLOOR), |_, case| Ok(gemv(case)), (F32, 2048, 2048, false), &vectors),
+        row((device, "axpy", FLOOR), |_, case| Ok(axpy(case)), long, &lengths),
+        row((device, "scal", FLOOR), |_, case| Ok(scal(case)), long, &lengths),
+        row((device, "dot", FLOOR), |_, case| Ok(dot(case)), long, &lengths),
+        row((device, "trsm", FLOOR), trsm, (Side::Left, 1024, 1024), &systems),
     ];
     rows.into_iter().flatten().collect()
 }
@@ -143,13 +143,13 @@ fn dot((data_type, len): (DataType, usize)) -> Operation {
 }
 
 /// The order is added to the diagonal, which keeps the solution small. Each call solves a new copy.
-fn trsm((side, m, n): (Side, usize, usize)) -> se_platform::Result<Operation> {
+fn trsm(executor: &Executor, (side, m, n): (Side, usize, usize)) -> se_platform::Result<Operation> {
     let trsm = Trsm::new(side, Triangle::Lower, m, n);
     let order = trsm.order();
     let entry = move |row: usize, column: usize| {
         number(0, row * order + column) + if row == column { order as f64 } else { 0.0 }
     };
-    let a = executor()?.upload(&Vec::from_iter(
+    let a = executor.upload(&Vec::from_iter(
         (0..order * order).map(|at| entry(at / order, at % order) as f32),
     ))?;
     Ok(Operation {

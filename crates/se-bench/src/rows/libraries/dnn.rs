@@ -7,11 +7,10 @@ use se_platform::dnn::{
 use se_platform::library::DataType::F32;
 use serde_json::{Value, json};
 
-use super::{Expected, FLOOR, Operation, entrants, number};
+use super::{Device, Expected, FLOOR, Operation, number, row};
 use crate::measure::Case;
-use crate::rows::row;
 
-pub fn cases() -> Vec<Case> {
+pub fn cases(device: Device) -> Vec<Case> {
     let (nhwc, nchw) = (Images::nhwc, Images::nchw);
     let same = |side: usize| Window::new([side; 2]).padding([side / 2; 2]);
     let usual = Conv2d::new(nhwc(32, 32, 32, 32), 64, same(3));
@@ -38,7 +37,7 @@ pub fn cases() -> Vec<Case> {
         ("conv-dfilter", FLOOR, passes(Pass::FilterGradient)),
     ];
     let conv_rows = conv_rows.map(|(name, target, (pass, usual, variants))| {
-        row(name, target, |case| entrants(conv(case)), (pass, usual), &variants)
+        row((device, name, target), |_, case| conv(case), (pass, usual), &variants)
     });
 
     let (max, average) = (
@@ -58,9 +57,8 @@ pub fn cases() -> Vec<Case> {
     let pool_rows = [("pool", false), ("pool-dx", true)].map(|(name, gradient)| {
         let usual = (gradient, max(nhwc(8, 56, 56, 64), overlapping));
         row(
-            name,
-            FLOOR,
-            |case| entrants(pool(case)),
+            (device, name, FLOOR),
+            |_, case| pool(case),
             usual,
             &pools.map(|(name, pool)| (name, (gradient, pool))),
         )
@@ -68,8 +66,8 @@ pub fn cases() -> Vec<Case> {
 
     let shapes = [("tiny", [4, 64]), ("short-rows", [50_000, 10]), ("long-rows", [8, 50_257])];
     let norm_rows = [
-        row("softmax", FLOOR, |shape| entrants(Ok(softmax(shape))), [2048, 1024], &shapes),
-        row("layer-norm", FLOOR, |shape| entrants(Ok(layer_norm(shape))), [2048, 768], &shapes),
+        row((device, "softmax", FLOOR), |_, shape| Ok(softmax(shape)), [2048, 1024], &shapes),
+        row((device, "layer-norm", FLOOR), |_, shape| Ok(layer_norm(shape)), [2048, 768], &shapes),
     ];
     conv_rows.into_iter().chain(pool_rows).chain(norm_rows).flatten().collect()
 }

@@ -2,20 +2,20 @@
 
 use std::f64::consts::TAU;
 
+use se_platform::Executor;
 use se_platform::fft::FftKind::{self, *};
 use se_platform::fft::FftSpec;
 use se_platform::library::Complex64;
 use se_platform::library::DataType::{self, F32, F64};
 use serde_json::json;
 
-use super::{Expected, Operation, element, entrants, executor};
+use super::{Device, Expected, Operation, element, row};
 use crate::measure::Case;
-use crate::rows::row;
 
 /// With the batch, and then the lengths.
 type Transform = (FftKind, DataType, usize, &'static [usize]);
 
-pub fn cases() -> Vec<Case> {
+pub fn cases(device: Device) -> Vec<Case> {
     let variants: [(_, Transform); _] = [
         ("inverse", (RealInverse, F32, 64, &[4096])),
         ("complex", (Forward, F32, 64, &[4096])),
@@ -30,18 +30,15 @@ pub fn cases() -> Vec<Case> {
         ("2d-real-f64", (RealInverse, F64, 2, &[300, 200])),
         ("3d", (RealForward, F32, 1, &[64, 64, 64])),
     ];
-    row::<Transform>(
-        "fft",
-        1.5,
-        |case| entrants(transform(case)),
-        (RealForward, F32, 64, &[4096]),
-        &variants,
-    )
+    row::<Transform>((device, "fft", 1.5), transform, (RealForward, F32, 64, &[4096]), &variants)
 }
 
-fn transform((kind, precision, batch, lengths): Transform) -> se_platform::Result<Operation> {
+fn transform(
+    executor: &Executor,
+    (kind, precision, batch, lengths): Transform,
+) -> se_platform::Result<Operation> {
     let spec = FftSpec::new(kind, precision, lengths).batch(batch);
-    let (plan, data_type) = (executor()?.fft_plan(&spec)?, spec.input_type());
+    let (plan, data_type) = (executor.fft_plan(&spec)?, spec.input_type());
     let (from, to) = (spec.input_shape().to_vec(), spec.output_shape().to_vec());
     Ok(Operation {
         peer: ("fft", json!({ "kind": format!("{kind:?}"), "lengths": lengths })),

@@ -1,4 +1,4 @@
-//! The math libraries on the host, beside NumPy (with SciPy's BLAS) and JAX.
+//! The math libraries, beside JAX and, on the host, NumPy (with SciPy's BLAS).
 //!
 //! Every subject computes from the same inputs, and is checked against the same plain loops.
 
@@ -10,19 +10,35 @@ mod rng;
 use anyhow::{Result, ensure};
 use se_platform::bytemuck::{pod_collect_to_vec, pod_read_unaligned};
 use se_platform::library::{Complex64, DataType, Input, Output, bf16, f16};
-use se_platform::{Buffer, PlatformId, Stream};
+use se_platform::{Buffer, Executor, Stream};
 use serde_json::{Value, json};
 
+use crate::device::{Device, FLOOR};
 use crate::measure::{Case, Entrant, OURS, Subject, boxed};
 use crate::python;
 
-/// The least that an operation with no target of its own should reach.
-const FLOOR: f64 = 0.7;
 /// How many elements of a result are checked.
 const SAMPLES: usize = 8;
 
-pub fn cases() -> Vec<Case> {
-    [blas::cases, fft::cases, rng::cases, dnn::cases].iter().flat_map(|cases| cases()).collect()
+pub fn cases(device: Device) -> Vec<Case> {
+    [blas::cases, fft::cases, rng::cases, dnn::cases]
+        .iter()
+        .flat_map(|cases| cases(device))
+        .collect()
+}
+
+/// A row whose cases are the operations that `make` gives.
+fn row<P: Copy + 'static>(
+    (device, name, target): (Device, &str, f64),
+    make: fn(&Executor, P) -> se_platform::Result<Operation>,
+    headline: P,
+    variants: &[(&str, P)],
+) -> Vec<Case> {
+    let entrants = move |parameter| {
+        let operation = |executor| Ok(entrants(device, &executor, make(&executor, parameter)?));
+        device.executor().and_then(operation).unwrap_or_else(|error| vec![(OURS, Err(error))])
+    };
+    device.row(name, target, entrants, headline, variants)
 }
 
 /// An operand's type and row-major dimensions.
@@ -121,34 +137,31 @@ impl Answer {
     }
 }
 
-fn entrants(operation: se_platform::Result<Operation>) -> Vec<Entrant> {
-    let Operation { peer: (name, options), operands, call, expected } = match operation {
-        Ok(operation) => operation,
-        Err(error) => return vec![(OURS, Err(error.into()))],
-    };
+fn entrants(device: Device, executor: &Executor, operation: Operation) -> Vec<Entrant> {
+    let Operation { peer: (name, options), operands, call, expected } = operation;
     let answer = Answer::new(expected, &operands[operands.len() - 1]);
     let shapes =
         Vec::from_iter(operands.iter().map(|(data_type, dims)| (data_type.to_string(), dims)));
     let task =
         json!({ "name": name, "options": options, "operands": shapes, "answer": answer.to_json() });
-    let peer =
-        |library| (library, python::peer(include_str!("peers.py"), &[library, &task.to_string()]));
-    // NumPy has no convolution or pooling, and no BLAS for 16 bits. JAX has no Philox of NumPy's kind.
-    let has_numpy =
-        !name.starts_with("conv") && !name.starts_with("pool") && operands[0].0.size() > 2;
-    let has_jax = !matches!(answer, Answer::Moments { .. });
+    let peer = |library| {
+        (library, python::peer(device, include_str!("peers.py"), &[library, &task.to_string()]))
+    };
+    // NumPy has no convolution or pooling, and no BLAS for 16 bits. On the host, it has the faster
+    // random numbers.
+    let has_numpy = device == Device::Host
+        && !name.starts_with("conv")
+        && !name.starts_with("pool")
+        && operands[0].0.size() > 2;
+    let has_jax = !(has_numpy && matches!(answer, Answer::Moments { .. }));
     let peers = [has_numpy.then(|| peer("numpy")), has_jax.then(|| peer("jax"))];
     let se = || {
-        let stream = executor()?.stream()?;
+        let stream = executor.stream()?;
         let buffers =
             operands.iter().enumerate().map(|(index, shape)| upload(&stream, index, shape));
         boxed(Ours { buffers: buffers.collect::<Result<_>>()?, stream, operands, call, answer })
     };
     [(OURS, se())].into_iter().chain(peers.into_iter().flatten()).collect()
-}
-
-fn executor() -> se_platform::Result<se_platform::Executor> {
-    se_platform::by_id(PlatformId::HOST)?.executor(0)
 }
 
 struct Ours {

@@ -22,7 +22,6 @@ np: Any = import_module("numpy")
 xp = np
 if LIBRARY == "jax":
     jax: Any = import_module("jax")
-    jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
     xp, lax = jax.numpy, jax.lax
 else:
@@ -76,6 +75,10 @@ def fft(x: Array, out: Array, kind: str, lengths: list[int]) -> Array:
 
 
 def random(out: Array, normal: bool) -> Array:
+    if LIBRARY == "jax":
+        # A seed that the compiler cannot know keeps it from drawing the numbers once.
+        key = jax.random.key(out[0].astype(np.int32))
+        return (jax.random.normal if normal else jax.random.uniform)(key, out.shape, out.dtype)
     draw = GENERATOR.standard_normal if normal else GENERATOR.random
     return draw(dtype=out.dtype, out=out)
 

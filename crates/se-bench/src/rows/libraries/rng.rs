@@ -4,11 +4,10 @@ use se_platform::library::DataType::{self, F32, F64};
 use se_platform::rng::Philox;
 use serde_json::json;
 
-use super::{Expected, Operation, entrants};
+use super::{Device, Expected, Operation, row};
 use crate::measure::Case;
-use crate::rows::row;
 
-pub fn cases() -> Vec<Case> {
+pub fn cases(device: Device) -> Vec<Case> {
     let variants = [
         ("100", (F32, false, 100)),
         ("64k", (F32, false, 1 << 16)),
@@ -17,7 +16,7 @@ pub fn cases() -> Vec<Case> {
         ("normal-100", (F32, true, 100)),
         ("normal-f64", (F64, true, 1 << 22)),
     ];
-    row("rng", 6.0, |case| entrants(Ok(random(case))), (F32, false, 1 << 24), &variants)
+    row((device, "rng", 6.0), |_, case| Ok(random(case)), (F32, false, 1 << 24), &variants)
 }
 
 fn random((data_type, normal, len): (DataType, bool, usize)) -> Operation {
