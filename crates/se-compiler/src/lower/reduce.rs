@@ -67,7 +67,8 @@ impl<'g> Reducer<'g> {
             return self.apply(&self.first(len), &plain.fold(parts, layout, kept));
         }
         let is_across_rows = layout.axes.last().is_some_and(|axis| axis.stride > 1);
-        let longest = if len < builder.target.threads {
+        // A GPU's threads share a monoid's run by themselves.
+        let longest = if len < builder.target.threads && self.graph.monoid().is_none() {
             SHORT_RUN
         } else if is_across_rows {
             COLUMN_RUN
@@ -104,13 +105,8 @@ impl<'g> Reducer<'g> {
         let size = even.unwrap_or(room);
         let (pieces, left_over) = (axis.len / size, axis.len % size);
 
-        // A GPU's neighbouring threads should read neighbouring values, if order does not matter.
-        let is_dealt = axis.stride == 1
-            && parts[0].builder.target.threads > 0
-            && self.graph.monoid().is_some();
-        let [between, within] = if is_dealt { [1, pieces] } else { [size, 1] };
-        let mut cut = layout.clone().slice(dim, 0, between, pieces);
-        cut.axes.insert(dim + 1, axis.every(within, size));
+        let mut cut = layout.clone().slice(dim, 0, size, pieces);
+        cut.axes.insert(dim + 1, axis.every(1, size));
         // Partial results go in the order of the memory that they are from, so that vectors can too.
         let mut order = Vec::from_iter(0..cut.axes.len());
         order[..=dim].sort_by_key(|&it| -cut.axes[it].stride);
