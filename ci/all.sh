@@ -5,6 +5,8 @@
 # Needs Rust and micromamba. As root on Debian or Ubuntu, it installs whatever else is missing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# The matrix builds each crate in many configurations, once each. These would take tens of gigabytes.
+export CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false
 
 has() { command -v "$1" >/dev/null; }
 fail() {

@@ -14,7 +14,7 @@ pub const SYMBOL: &CStr = c"se_delay";
 /// The delay kernel, ready to load on one device.
 ///
 /// It is launched as one thread with two 64-bit parameters: the address of two zeroed `u32`s in
-/// pinned memory, and a time-out in [`ticks`](Self::ticks). It returns when the host makes the first
+/// pinned memory, and a time-out in the clock's ticks. It returns when the host makes the first
 /// word non-zero, or sets the second to 1 and returns when the time-out has passed.
 #[derive(Debug)]
 pub struct DelayKernel {
