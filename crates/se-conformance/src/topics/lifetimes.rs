@@ -80,6 +80,20 @@ cases!(
         eventually(|| tokens.live() == 0);
     }
 
+    fn an_owner_that_holds_the_last_handles_is_released_with_no_further_call(rig: &Rig) {
+        let (rig, tokens) = (rig.sibling(0)?, Tokens::default());
+        let (stream, memory) = (rig.executor.stream()?, rig.executor.zeros::<u32>(2)?);
+        let (address, owner) = (memory.address(), (memory, stream.clone(), tokens.issue()));
+        // SAFETY: the memory is initialised, and its owner is used for nothing else.
+        let mut x = unsafe { rig.executor.import::<u32>(address, owner)? };
+        let hold = Hold::on(&stream)?;
+        stream.fill(&mut x, 1)?;
+        drop((x, stream, rig));
+        assert_eq!(tokens.live(), 1);
+        hold.release();
+        eventually(|| tokens.live() == 0);
+    }
+
     fn split_memory_lives_until_its_last_part_and_their_work_are_gone(rig: &Rig) {
         let (stream, tokens) = (rig.executor.stream()?, Tokens::default());
         let (mut front, back) = watched(rig, &tokens)?.split(1)?;

@@ -1,16 +1,20 @@
 //! Objects that were dropped while work still used them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::stamp::Stamp;
-use crate::backend::Progress;
+use crate::backend::{Progress, spawn_blocking};
 use crate::callback::contained;
+
+/// How often a thread collects for a program that may make no further call.
+const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
 /// Holds each object under one of the stamps that it awaits, in that stream's order. Collecting
 /// therefore costs a step per stream and per object released, however many are still held.
@@ -18,6 +22,8 @@ use crate::callback::contained;
 pub(crate) struct Reclaimer {
     /// Spares allocations and waits the lock. A stale value only delays a release.
     occupied: AtomicBool,
+    /// Whether a thread is in [`Self::sweep`]. Changed under the lock.
+    swept: AtomicBool,
     shelves: Mutex<Vec<Shelf>>,
 }
 
@@ -34,7 +40,7 @@ struct Retired {
 
 impl Reclaimer {
     /// Drops `object` once every stamp is complete: now, or in a later `collect`.
-    pub fn retire(&self, mut stamps: SmallVec<[Stamp; 2]>, object: Box<dyn Send>) {
+    pub fn retire(self: &Arc<Self>, mut stamps: SmallVec<[Stamp; 2]>, object: Box<dyn Send>) {
         stamps.retain(|stamp| !stamp.is_complete());
         let Some(stamp) = stamps.pop() else { return };
         let mut shelves = self.shelves.lock();
@@ -45,18 +51,38 @@ impl Reclaimer {
         });
         shelves[index].items.entry(stamp.number()).or_default().push(Retired { stamps, object });
         self.occupied.store(true, Relaxed);
+        let was_swept = self.swept.swap(true, Relaxed);
+        drop(shelves);
+        if !was_swept {
+            let this = Arc::downgrade(self);
+            spawn_blocking(move || Self::sweep(&this));
+        }
+    }
+
+    /// Collects now and then, until nothing is held. A user's object can own the executor's last
+    /// handle, and then no call is left that would release either.
+    fn sweep(this: &Weak<Self>) {
+        loop {
+            std::thread::sleep(SWEEP_PERIOD);
+            let Some(this) = this.upgrade() else { return };
+            this.collect_finished();
+            let shelves = this.shelves.lock();
+            if shelves.is_empty() {
+                return this.swept.store(false, Relaxed);
+            }
+        }
     }
 
     /// Drops the objects whose work has finished.
     #[inline]
-    pub fn collect(&self) {
+    pub fn collect(self: &Arc<Self>) {
         if self.occupied.load(Relaxed) {
             self.collect_finished();
         }
     }
 
     #[cold]
-    fn collect_finished(&self) {
+    fn collect_finished(self: &Arc<Self>) {
         // An object filed again may be under a stream that nobody has polled, so go round again.
         while self.earliest().iter().filter(|stamp| stamp.poll()).count() > 0 {
             let mut due = Vec::new();
@@ -86,7 +112,7 @@ impl Reclaimer {
     }
 
     /// Sleeps until nothing is held.
-    pub fn drain(&self) {
+    pub fn drain(self: &Arc<Self>) {
         while let Some(stamp) = self.earliest().pop() {
             stamp.sleep(None);
             self.collect_finished();
