@@ -135,6 +135,30 @@ cases!(
             &["closed"],
         );
         assert_eq!(outfeed.receive()?, number(1));
+        assert_error(outfeed.receive(), ErrorKind::WorkFailed, &["closed"]);
         assert_error(outfeed.receive(), ErrorKind::FailedPrecondition, &["closed"]);
+    }
+
+    fn sends_that_were_enqueued_before_closing_arrive(rig: &Rig) {
+        let (outfeed, stream) = (Outfeed::of(&rig.executor)?, rig.executor.stream()?);
+        let (recorder, scalar) = (rig.executor.recorder(), shape("u32[]"));
+        let three = recorder.constant(rig.executor.upload(&[3u32])?)?;
+        outfeed.send_arrays(&recorder, &scalar, &[three.view().cast()?])?;
+        let (recorded, two) = (recorder.finish()?, rig.executor.upload(&[2u32])?);
+
+        let hold = Hold::on(&stream)?;
+        send(&outfeed, &stream, &number(1))?;
+        outfeed.send_arrays(&stream, &scalar, &[two.view().cast()?])?;
+        stream.submit(&recorded, [])?;
+        outfeed.close();
+        assert_error(
+            send(&outfeed, &stream, &number(4)),
+            ErrorKind::FailedPrecondition,
+            &["closed"],
+        );
+        assert_eq!(assert_waits_for(hold, || outfeed.receive())?, number(1));
+        assert_eq!([outfeed.receive()?, outfeed.receive()?], [number(2), number(3)]);
+        assert_error(outfeed.receive(), ErrorKind::FailedPrecondition, &["closed"]);
+        stream.synchronize()?;
     }
 );

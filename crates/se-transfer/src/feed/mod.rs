@@ -119,7 +119,10 @@ impl<D: Direction> Feed<D> {
     }
 
     /// Refuses further items. Consumers get those that are left, and then the error that producers
-    /// get, of kind `FailedPrecondition`. That includes a send that its stream has not got to yet.
+    /// get, of kind `FailedPrecondition`.
+    ///
+    /// Sends that are already enqueued still arrive. One that finds no room fails instead of waiting,
+    /// and the consumer gets its error in the item's place.
     pub fn close(&self) {
         self.queue.close();
     }

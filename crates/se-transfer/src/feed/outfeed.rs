@@ -58,7 +58,7 @@ impl Outfeed {
     /// Enqueues waiting for room and sending `buffer`. This call does not wait.
     ///
     /// The transfer runs on a sub-stream, so `stream` goes on until it next writes the buffer. A
-    /// time-out or the end of the feed fails the stream.
+    /// time-out, or a feed that fails meanwhile or is both closed and full, fails the stream.
     pub fn send(&self, stream: &Stream, buffer: &ShapedBuffer) -> Result<()> {
         self.check_stream(stream)?;
         self.status()?;

@@ -30,14 +30,23 @@ struct State<T> {
     /// Why the feed was closed or failed.
     end: Option<Error>,
     failed: bool,
+    /// Sends that were enqueued while the feed was open, and may yet push.
+    owed: usize,
     resets: u64,
 }
 
 /// Room for one item.
 pub struct Place<T> {
     queue: Weak<Queue<T>>,
-    bytes: usize,
+    claim: Claim,
     resets: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Claim {
+    Bytes(usize),
+    /// See [`Queue::standing_place`].
+    Standing,
 }
 
 /// How a call may wait.
@@ -58,6 +67,7 @@ impl<T> Default for Queue<T> {
             next_ticket: 0,
             end: None,
             failed: false,
+            owed: 0,
             resets: 0,
         };
         Self { state: Mutex::new(state), changed: Condvar::new() }
@@ -67,6 +77,11 @@ impl<T> Default for Queue<T> {
 impl<T> State<T> {
     fn check_open(&self) -> Result<()> {
         self.end.clone().map_or(Ok(()), Err)
+    }
+
+    /// Closing takes effect behind the sends that were enqueued before it.
+    fn check_expecting(&self) -> Result<()> {
+        if self.owed > 0 && !self.failed { Ok(()) } else { self.check_open() }
     }
 
     fn check_not_reset(&self, since: u64) -> Result<()> {
@@ -143,16 +158,18 @@ impl<T> Queue<T> {
     pub fn reserve(self: &Arc<Self>, patience: Patience, bytes: usize) -> Result<Place<T>> {
         let mut ticket = None;
         let place = self.wait(patience, "room", |state| {
-            state.check_open()?;
+            state.check_expecting()?;
             if state.line.front() == ticket.as_ref() && state.has_room_for(bytes) {
                 state.used.items += 1;
                 state.used.bytes += bytes;
                 return Ok(Some(Place {
                     queue: Arc::downgrade(self),
-                    bytes,
+                    claim: Claim::Bytes(bytes),
                     resets: state.resets,
                 }));
             }
+            // Nobody need be left to make room in a closed feed.
+            state.check_open()?;
             if ticket.is_none() {
                 state.next_ticket += 1;
                 ticket = Some(state.next_ticket);
@@ -171,16 +188,21 @@ impl<T> Queue<T> {
         let since = place.resets;
         let mut entry = Some((item, place));
         self.change(|state| {
-            state.check_open()?;
+            state.check_expecting()?;
             state.check_not_reset(since)?;
             state.items.extend(entry.take());
             Ok(())
         })
     }
 
-    /// A place that takes no room, for an item that holds next to no memory.
-    pub fn standing_place(&self) -> Place<T> {
-        Place { queue: Weak::new(), bytes: 0, resets: self.state.lock().resets }
+    /// The place of an enqueued send, which takes no room and so is good only for the send's error.
+    /// While it lasts, a feed that is closed later still expects an item.
+    pub fn standing_place(self: &Arc<Self>) -> Place<T> {
+        let mut state = self.state.lock();
+        let is_open = state.end.is_none();
+        state.owed += usize::from(is_open);
+        let queue = if is_open { Arc::downgrade(self) } else { Weak::new() };
+        Place { queue, claim: Claim::Standing, resets: state.resets }
     }
 
     /// Waits until `is_ready` accepts the first item, and removes it. An error leaves it there.
@@ -191,7 +213,7 @@ impl<T> Queue<T> {
     ) -> Result<(T, Place<T>)> {
         let entry = self.wait(patience, "item", |state| match state.items.front() {
             Some((item, _)) => Ok(is_ready(item)?.then(|| state.items.pop_front()).flatten()),
-            None => state.check_open().map(|()| None),
+            None => state.check_expecting().map(|()| None),
         })?;
         // The next item may suit another consumer.
         self.changed.notify_all();
@@ -240,9 +262,12 @@ impl<T> Queue<T> {
 impl<T> Drop for Place<T> {
     fn drop(&mut self) {
         let Some(queue) = self.queue.upgrade() else { return };
-        queue.change(|state| {
-            state.used.items -= 1;
-            state.used.bytes -= self.bytes;
+        queue.change(|state| match self.claim {
+            Claim::Bytes(bytes) => {
+                state.used.items -= 1;
+                state.used.bytes -= bytes;
+            }
+            Claim::Standing => state.owed -= 1,
         });
     }
 }
