@@ -12,10 +12,10 @@
 /// inlined into it, so that must be `#[inline(always)]`.
 macro_rules! vectorized {
     ($simd:ident => $body:expr) => {
-        fearless_simd::dispatch!(fearless_simd::Level::new(), $simd => $body)
+        fearless_simd::dispatch!($crate::library::level::level(), $simd => $body)
     };
     ($body:expr) => {
-        fearless_simd::dispatch!(fearless_simd::Level::new(), _ => $body)
+        fearless_simd::dispatch!($crate::library::level::level(), _ => $body)
     };
 }
 
@@ -25,6 +25,7 @@ pub mod blas;
 pub mod dnn;
 #[cfg(feature = "fft")]
 pub mod fft;
+mod level;
 mod math;
 #[cfg(feature = "rng")]
 pub mod rng;

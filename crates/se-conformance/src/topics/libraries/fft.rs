@@ -80,6 +80,16 @@ cases!(
         }
     }
 
+    fn real_signals_of_odd_length_match_the_reference(rig: &Rig) {
+        let lab = &mut Lab::new(rig)?;
+        let shapes: [&[usize]; 6] = [&[51], &[3, 125], &[211], &[315], &[17 * 19], &[23 * 23]];
+        for (index, lengths) in shapes.into_iter().enumerate() {
+            for kind in [FftKind::RealForward, FftKind::RealInverse] {
+                compare(lab, &FftSpec::new(kind, [F32, F64][index % 2], lengths).batch(2))?;
+            }
+        }
+    }
+
     fn a_plan_serves_many_streams_and_may_be_dropped_while_in_use(rig: &Rig) {
         let plan = rig.executor.fft_plan(&FftSpec::new(FftKind::RealForward, F32, &[4, 6]))?;
         let recorder = rig.executor.recorder();

@@ -1,10 +1,12 @@
-//! BLAS, on the `gemm` crate's kernels, a few of our own, and the executor's threads.
+//! BLAS, on vector loops of our own, some of the `gemm` crate's, and the executor's threads.
 
 mod matrix;
 mod narrow;
+mod panels;
 mod product;
 mod scalar;
-mod single;
+#[cfg(test)]
+mod tests;
 mod thin;
 mod trsm;
 mod vector;

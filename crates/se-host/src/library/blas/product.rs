@@ -1,6 +1,5 @@
 //! Products of matrices: cut into a tile for each thread, which is then multiplied there.
 
-use std::any::Any;
 use std::ops::Range;
 
 use se_core::Result;
@@ -9,7 +8,6 @@ use se_core::blas::{Gemm, Strides};
 use super::matrix::Matrix;
 use super::scalar::Scalar;
 use crate::library::threads::{Threads, share, steps};
-use crate::library::transpose::transpose;
 use crate::library::workspace::Workspace;
 
 /// A batch of `C = alpha A B + beta C` that is summed in `T`. No dimension is 0.
@@ -35,6 +33,8 @@ const STRIP_NS: f32 = 200_000.0;
 const DEPTH_UNIT: usize = 1024;
 /// About how long an operand's byte takes to come from the outer caches.
 const BYTE_NS: f32 = 0.015;
+/// About how long adding an element of another thread's partial result takes.
+const ADD_NS: f32 = 0.3;
 /// What starting on a product costs.
 const CALL_NS: f32 = 30.0;
 
@@ -141,7 +141,8 @@ fn grid([m, n]: [usize; 2], tiles: usize) -> [usize; 2] {
 impl<T: Scalar> Product<T> {
     /// # Safety
     ///
-    /// The matrices are valid. C's elements are distinct, and nothing else uses them.
+    /// The matrices are valid. C's elements are distinct, and nothing else uses them. If B's columns are
+    /// contiguous and C lies between them, C is one row and k is small, so that one thread has a column.
     pub unsafe fn run(self, threads: &Threads) -> Result<()> {
         let mut product = self.by_rows();
         let Self { m, n, k, batch, a, b, c, .. } = product;
@@ -158,7 +159,7 @@ impl<T: Scalar> Product<T> {
         unsafe {
             if batch == 1
                 && layers > 1
-                && m * n <= layers * TILE_UNIT[1] * TILE_UNIT[1]
+                && m * n <= layers.min(4) * TILE_UNIT[1] * TILE_UNIT[1]
                 && k > m.max(n)
             {
                 product.run_in_layers(threads, layers)
@@ -189,13 +190,16 @@ impl<T: Scalar> Product<T> {
                 unsafe { layer.run_here() }
             })
         })?;
-        for partial in (0..layers - 1).map(|index| partial.nth(index)) {
-            // SAFETY: the caller's promise, and both are written.
-            unsafe {
-                self.c.update([0..m, 0..n], |old, row, column| *old + *partial.at(row, column))
-            };
-        }
-        Ok(())
+        threads.for_each(m, ((layers - 1) * m * n) as f32 * ADD_NS, |rows| {
+            for partial in (0..layers - 1).map(|index| partial.nth(index)) {
+                // SAFETY: the caller's promise. Both are written, and the rows are this thread's.
+                unsafe {
+                    let block = [rows.clone(), 0..n];
+                    self.c.update(block, |old, row, column| *old + *partial.at(row, column));
+                }
+            }
+            Ok(())
+        })
     }
 
     /// Does one product, [`by_rows`](Self::by_rows), on this thread.
@@ -204,9 +208,7 @@ impl<T: Scalar> Product<T> {
     ///
     /// As for [`run`](Self::run).
     pub unsafe fn run_here(self) -> Result<()> {
-        /// The block of B that is transposed at a time, in bytes of its rows and in rows.
-        const PANEL: [usize; 2] = [1024, 256];
-        let Self { m, n, k, b, .. } = self;
+        let Self { m, n, k, .. } = self;
         if n < 16 && m >= 32 && k >= 64 && self.a.strides.row == 1 {
             // SAFETY: the caller's promise.
             return unsafe { self.run_along_columns() };
@@ -215,29 +217,8 @@ impl<T: Scalar> Product<T> {
         if const { !T::TYPE.is_complex() } && unsafe { self.run_if_thin() } {
             return Ok(());
         }
-        // The crate would turn B's columns into rows one element at a time.
-        let turns = b.strides.row == 1 && b.strides.column > 1 && size_of::<T>() <= 8;
-        if !(turns && m > 1 && n >= 16 && k >= 16 && m * n > 256) {
-            // SAFETY: the caller's promise.
-            return unsafe { self.multiply() };
-        }
-        let width = n.next_multiple_of(16).min(PANEL[0] / size_of::<T>());
-        let mut panel = Workspace::<T>::new(width * k.min(PANEL[1]))?;
-        for columns in steps(0..n, width) {
-            for depth in steps(0..k, PANEL[1]) {
-                let mut part = self.tile(0, 0..m, columns.clone()).layer(depth);
-                let span = (part.n - 1) * b.strides.column + part.k;
-                // SAFETY: the caller's promise. That is a block of B, from its first element to its last.
-                unsafe {
-                    let block = std::slice::from_raw_parts(part.b.start, span);
-                    transpose([part.n, part.k], (block, b.strides.column), (&mut panel, width));
-                    (part.b.start, part.b.strides) =
-                        (panel.as_mut_ptr(), Strides::row_major(width));
-                    part.multiply()?;
-                }
-            }
-        }
-        Ok(())
+        // SAFETY: the caller's promise.
+        unsafe { self.multiply() }
     }
 
     /// For a C whose rows would not fill a vector, when A's columns would: makes its transpose first.
@@ -262,21 +243,39 @@ impl<T: Scalar> Product<T> {
         Ok(())
     }
 
+    /// Whether the `gemm` crate does better than [`run_in_panels`](Self::run_in_panels).
+    fn suits_the_crate(&self) -> bool {
+        /// The time of a product that is worth an allocation, if it gains wider vectors.
+        const LONG_NS: f32 = 20_000.0;
+        let Self { m, n, a, b, .. } = *self;
+        #[cfg(target_arch = "x86_64")]
+        let (sums_blocks, is_wider) = (
+            is_x86_feature_detected!("fma"),
+            // Our loops use AVX-512 only from Ice Lake on.
+            is_x86_feature_detected!("avx512f")
+                && fearless_simd::Level::new().as_avx512().is_none(),
+        );
+        #[cfg(not(target_arch = "x86_64"))]
+        let (sums_blocks, is_wider) = (false, false);
+        // Its loops for vectors, and for a few long sums of contiguous terms, allocate nothing.
+        let has_dots = a.strides.column == 1 && b.strides.row == 1;
+        let has_row = |Self { m, n, b, c, .. }| {
+            m == 1 && (has_dots || n == 1 || (b.strides.column == 1 && c.strides.column == 1))
+        };
+        (!a.conjugate && !b.conjugate && (has_row(*self) || has_row(self.transposed())))
+            || (sums_blocks && has_dots && m * n <= 256)
+            || (is_wider && self.total_ns() > LONG_NS)
+    }
+
     /// # Safety
     ///
     /// As for [`run`](Self::run).
     unsafe fn multiply(self) -> Result<()> {
-        let Self { m, n, k, a, b, c, alpha, beta, .. } = self;
-        // The crate has special loops for vectors, and for a few long sums of contiguous terms.
-        let is_special =
-            m.min(n) == 1 || (m * n <= 256 && a.strides.column == 1 && b.strides.row == 1);
-        if let Some(single) = (&self as &dyn Any).downcast_ref::<Product<f32>>()
-            && !is_special
-            && c.strides.column == 1
-        {
+        if !self.suits_the_crate() {
             // SAFETY: the caller's promise.
-            return unsafe { single.run_in_panels() };
+            return unsafe { self.run_in_panels() };
         }
+        let Self { m, n, k, a, b, c, alpha, beta, .. } = self;
         // The crate picks its loops by which strides are 1, and any stride suits an axis of one element.
         let stride = |len: usize, stride: usize| if len == 1 { 1 } else { stride as isize };
         // SAFETY: the caller's promise, and `T` is one of the crate's types. Its matrices are

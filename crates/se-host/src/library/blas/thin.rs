@@ -1,4 +1,4 @@
-//! Real products that are too small or too narrow for the `gemm` crate's kernels to get going.
+//! Real products that are too small or too narrow for the general loops to get going.
 
 use fearless_simd::prelude::*;
 use se_core::bytemuck::cast_slice;

@@ -1,9 +1,11 @@
 //! Fourier transforms, on rustfft: the last axis row by row, and the others a strip at a time.
 
+mod odd;
 mod real;
 
 use std::sync::Arc;
 
+use fearless_simd::SimdFloatElement;
 use real::RealFft;
 use rustfft::num_traits::Float;
 use rustfft::{FftDirection, FftNum, FftPlanner};
@@ -22,11 +24,15 @@ const PIECE_BYTES: usize = 16 << 10;
 /// The columns that are transformed together.
 const STRIP: usize = 16;
 
-trait Real: FftNum + Float + Pod {}
+trait Real: FftNum + Float + Pod + SimdFloatElement {}
 impl Real for f32 {}
 impl Real for f64 {}
 
 type Line<T> = Arc<dyn rustfft::Fft<T>>;
+
+fn number<T: Real>(value: f64) -> T {
+    T::from_f64(value).unwrap_or_else(T::nan)
+}
 
 pub fn open(executor: &Executor) -> Result<Box<dyn Fft>> {
     Ok(Box::new(Native(Threads::of(executor)?)))
@@ -109,7 +115,7 @@ impl<T: Real> Plan<T> {
             (planner.plan_fft(len, direction), stride / len)
         });
         let points = if kind.is_inverse() { spec.lengths.iter().product() } else { 1 };
-        let scale = real::number(1.0 / points as f64);
+        let scale = number(1.0 / points as f64);
         Arc::new(Self { threads: threads.clone(), kind, last, others: others.collect(), scale })
     }
 
@@ -158,7 +164,7 @@ impl<T: Real> Plan<T> {
                         let scale = self.scale;
                         if scale != T::one() {
                             vectorized!(for value in output {
-                                *value = *value * scale;
+                                *value *= scale;
                             });
                         }
                     }
