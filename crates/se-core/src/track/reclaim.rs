@@ -1,9 +1,9 @@
 //! Objects that were dropped while work still used them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -54,21 +54,22 @@ impl Reclaimer {
         let was_swept = self.swept.swap(true, Relaxed);
         drop(shelves);
         if !was_swept {
-            let this = Arc::downgrade(self);
-            spawn_blocking(move || Self::sweep(&this));
+            let this = self.clone();
+            spawn_blocking(move || this.sweep());
         }
     }
 
     /// Collects now and then, until nothing is held. A user's object can own the executor's last
     /// handle, and then no call is left that would release either.
-    fn sweep(this: &Weak<Self>) {
+    ///
+    /// It keeps `self` alive, whose destructor would drop objects that work still uses.
+    fn sweep(self: Arc<Self>) {
         loop {
             std::thread::sleep(SWEEP_PERIOD);
-            let Some(this) = this.upgrade() else { return };
-            this.collect_finished();
-            let shelves = this.shelves.lock();
+            self.collect_finished();
+            let shelves = self.shelves.lock();
             if shelves.is_empty() {
-                return this.swept.store(false, Relaxed);
+                return self.swept.store(false, Relaxed);
             }
         }
     }
@@ -117,5 +118,25 @@ impl Reclaimer {
             stamp.sleep(None);
             self.collect_finished();
         }
+    }
+}
+
+#[cfg(all(test, not(se_loom)))]
+mod tests {
+    use std::sync::mpsc::{TryRecvError, channel};
+
+    use super::*;
+    use crate::backend::Timeline;
+
+    /// A collection can file an object under another executor's stream after its own has closed.
+    #[test]
+    fn an_object_waits_for_its_work_after_the_last_handle_is_gone() {
+        let (timeline, (object, watcher)) = (Arc::new(Timeline::new("other")), channel::<()>());
+        let stamps = smallvec::smallvec![Stamp::new(timeline.clone(), 1)];
+        Arc::<Reclaimer>::default().retire(stamps, Box::new(object));
+        assert_eq!(watcher.try_recv(), Err(TryRecvError::Empty));
+        timeline.complete(1);
+        let _ = watcher.recv_timeout(60 * SWEEP_PERIOD);
+        assert_eq!(watcher.try_recv(), Err(TryRecvError::Disconnected));
     }
 }
