@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use crate::backend::{Stamp, Timeline, spawn_blocking};
-use crate::{Error, ErrorKind, Result, ensure};
+use crate::{Error, ErrorKind, Result, StreamId, ensure};
 
 thread_local!(static IN_USER_WORK: Cell<bool> = const { Cell::new(false) });
 
@@ -25,6 +25,10 @@ pub(crate) struct Running {
 impl Running {
     pub fn on_this_thread() -> Self {
         RUNNING.get()
+    }
+
+    pub fn stream(self) -> StreamId {
+        StreamId(self.stream)
     }
 
     /// Refuses to have the callback's own end depend on `stamp`, if that is behind it on its stream.

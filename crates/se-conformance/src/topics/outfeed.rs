@@ -161,4 +161,35 @@ cases!(
         assert_error(outfeed.receive(), ErrorKind::FailedPrecondition, &["closed"]);
         stream.synchronize()?;
     }
+
+    fn a_send_that_is_submitted_after_closing_is_refused_while_earlier_ones_arrive(rig: &Rig) {
+        let (outfeed, [early, late]) = (Outfeed::of(&rig.executor)?, rig.streams()?);
+        let recorder = rig.executor.recorder();
+        let two = recorder.constant(rig.executor.upload(&[2u32])?)?;
+        outfeed.send_arrays(&recorder, &shape("u32[]"), &[two.view().cast()?])?;
+        let recorded = recorder.finish()?;
+
+        let hold = Hold::on(&early)?;
+        send(&outfeed, &early, &number(1))?;
+        outfeed.close();
+        late.submit(&recorded, [])?;
+        assert_error(late.synchronize(), ErrorKind::WorkFailed, &["closed"]);
+        early.submit(&recorded, [])?;
+        hold.release();
+        assert_error(early.synchronize(), ErrorKind::WorkFailed, &["closed"]);
+        assert_eq!(outfeed.receive()?, number(1));
+        assert_error(outfeed.receive(), ErrorKind::FailedPrecondition, &["closed"]);
+    }
+
+    fn sends_that_wait_in_line_arrive_if_there_is_room_at_closing(rig: &Rig) {
+        let (outfeed, streams) = (Outfeed::of(&rig.executor)?, rig.streams::<16>()?);
+        outfeed.set_capacity(items(1));
+        streams.iter().try_for_each(|stream| send(&outfeed, stream, &number(1)))?;
+        std::thread::sleep(GLANCE);
+        outfeed.set_capacity(items(streams.len()));
+        outfeed.close();
+        for _ in &streams {
+            assert_eq!(outfeed.receive()?, number(1));
+        }
+    }
 );

@@ -78,7 +78,7 @@ impl Sink {
     ///
     /// `announce` is called each time that the step is enqueued or submitted, with the stream. What it
     /// gives is called once: with `Ok` when that stream is past the step and any loop or `case` around
-    /// it, or with the error that kept it from getting there.
+    /// it, or with the error that kept it from getting there. `work` is given that stream's ID first.
     ///
     /// # Safety
     ///
@@ -89,13 +89,16 @@ impl Sink {
         reads: &[View<'_, u8>],
         writes: &mut [ViewMut<'_, u8>],
         announce: impl Fn(StreamId) -> E + Send + Sync + 'static,
-        work: impl Fn(&Stream, &[View<'_, u8>], &mut [ViewMut<'_, u8>]) -> anyhow::Result<()>
+        work: impl Fn(StreamId, &Stream, &[View<'_, u8>], &mut [ViewMut<'_, u8>]) -> anyhow::Result<()>
         + Send
         + Sync
         + 'static,
     ) -> Result<()> {
         let announce: Box<Announce> = Box::new(move |stream| Box::new(announce(stream)));
-        let work = HostWork { call: Box::new(work), announce: Some(announce), reads: reads.len() };
+        let call: Box<Work> = Box::new(move |stream, reads, writes| {
+            work(Running::on_this_thread().stream(), stream, reads, writes)
+        });
+        let work = HostWork { call, announce: Some(announce), reads: reads.len() };
         let writes = writes.iter().map(|view| (view.0.span, view.0.span.replacing()));
         self.host_work(reads, writes, work)
     }

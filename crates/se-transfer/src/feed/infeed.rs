@@ -96,7 +96,7 @@ impl Infeed {
         self.queue.pace(self.timeout, bytes);
         let pushed = self
             .queue
-            .reserve(self.blocking(), bytes)
+            .reserve(self.blocking(), bytes, None)
             .and_then(|place| self.queue.push(Item { placement, bytes, block: upload()? }, place));
         self.named(pushed)
     }
@@ -161,7 +161,7 @@ impl Infeed {
         };
         // SAFETY: an item fills all of each array.
         unsafe {
-            sink.feed_step(&[], arrays, announce, move |stream, _, arrays| {
+            sink.feed_step(&[], arrays, announce, move |_, stream, _, arrays| {
                 Ok(feed.take_into(stream, &shape, arrays.iter_mut().map(Into::into).collect())?)
             })
         }

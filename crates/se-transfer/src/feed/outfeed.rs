@@ -1,9 +1,8 @@
 //! From streams to host threads.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use se_core::{Result, Sink, Stream, View};
 
 use super::queue::{Place, Queue};
@@ -39,7 +38,8 @@ impl Direction for Outward {
 /// An item. One whose stream goes on meanwhile joins the queue before its transfer starts.
 #[derive(Debug, Default)]
 pub struct Parcel {
-    posted: AtomicBool,
+    /// Its send's standing place, until it has joined the queue.
+    standing: Mutex<Option<Place<Arc<Self>>>>,
     contents: OnceLock<Result<Literal>>,
 }
 
@@ -48,9 +48,17 @@ impl Parcel {
         Arc::new(Self { contents: contents.into(), ..Self::default() })
     }
 
-    /// Joins the queue, unless it has already.
-    fn post(self: &Arc<Self>, queue: &Queue<Arc<Self>>, place: Place<Arc<Self>>) -> Result<()> {
-        if self.posted.swap(true, Relaxed) { Ok(()) } else { queue.push(self.clone(), place) }
+    /// Joins the queue, in `room` or else in its standing place, unless it has already.
+    fn post(
+        self: &Arc<Self>,
+        queue: &Queue<Arc<Self>>,
+        room: Option<Place<Arc<Self>>>,
+    ) -> Result<()> {
+        let Some(standing) = self.standing.lock().take() else { return Ok(()) };
+        match room {
+            Some(room) => queue.push(self.clone(), room),
+            None => queue.push(self.clone(), standing),
+        }
     }
 }
 
@@ -64,13 +72,15 @@ impl Outfeed {
         self.status()?;
         let (transfers, placement) = (stream.sub_stream()?, &buffer.placement);
         let blocks = &buffer.block_views();
-        let (parcel, standing) = (Arc::new(Parcel::default()), self.queue.standing_place());
+        let sender = stream.id();
+        let standing = Mutex::new(Some(self.queue.standing_place(sender)));
+        let parcel = Arc::new(Parcel { standing, contents: OnceLock::new() });
         let (feed, item, bytes) = (self.clone(), parcel.clone(), placement.size());
         // SAFETY: there are no writes. The reads are declared so that poison fails this stream.
         unsafe {
             stream.callback_with(blocks, &mut [], move |_, _| {
-                let place = feed.queue.reserve(feed.enqueued(), bytes);
-                Ok(feed.named(place.and_then(|place| item.post(&feed.queue, place)))?)
+                let place = feed.queue.reserve(feed.enqueued(), bytes, Some(sender));
+                Ok(feed.named(place.and_then(|place| item.post(&feed.queue, Some(place))))?)
             })?;
         }
         let read = transfers.wait_for(&stream.record());
@@ -80,7 +90,7 @@ impl Outfeed {
             let _ = parcel.contents.set(contents);
             // A send that was skipped has not posted. A feed that refuses its error has already
             // woken its consumers.
-            let _ = parcel.post(&queue, standing);
+            let _ = parcel.post(&queue, None);
             queue.notify();
         };
         match read {
@@ -116,8 +126,8 @@ impl Outfeed {
         self.status()?;
         let placement = Placement::separate(self.manager, shape, arrays.iter().map(View::len))?;
         let (placement, feed, queue) = (Arc::new(placement), self.clone(), self.queue.clone());
-        let announce = move |_| {
-            let (queue, standing) = (queue.clone(), queue.standing_place());
+        let announce = move |sender| {
+            let (queue, standing) = (queue.clone(), queue.standing_place(sender));
             move |outcome| {
                 if let Err(error) = outcome {
                     // A feed that refuses the error has already woken its consumers.
@@ -127,8 +137,9 @@ impl Outfeed {
         };
         // SAFETY: there are no writes, and the step holds the arrays until its stream is idle.
         unsafe {
-            sink.feed_step(arrays, &mut [], announce, move |stream, arrays, _| {
-                let place = feed.named(feed.queue.reserve(feed.enqueued(), placement.size()))?;
+            sink.feed_step(arrays, &mut [], announce, move |sender, stream, arrays, _| {
+                let place = feed.queue.reserve(feed.enqueued(), placement.size(), Some(sender));
+                let place = feed.named(place)?;
                 let (feed, blocks): (_, Vec<_>) =
                     (feed.clone(), arrays.iter().map(|array| array.address()).collect());
                 let post = move |read| feed.named(feed.queue.push(Parcel::holding(read), place));

@@ -4,12 +4,13 @@
 //! the item, and is given back by dropping it, so a transfer that fails at any point frees it.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use se_core::backend::in_user_work;
-use se_core::{Error, Result, ensure, error};
+use se_core::{Error, Result, StreamId, ensure, error};
 
 use super::Capacity;
 
@@ -30,23 +31,27 @@ struct State<T> {
     /// Why the feed was closed or failed.
     end: Option<Error>,
     failed: bool,
-    /// Sends that were enqueued while the feed was open, and may yet push.
-    owed: usize,
+    /// How many sends each stream was given while the feed was open, and may yet push.
+    owed: HashMap<StreamId, usize>,
     resets: u64,
 }
 
 /// Room for one item.
+#[derive(Debug)]
 pub struct Place<T> {
     queue: Weak<Queue<T>>,
     claim: Claim,
+    /// The stream whose send it is for.
+    sender: Option<StreamId>,
     resets: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Claim {
     Bytes(usize),
     /// See [`Queue::standing_place`].
-    Standing,
+    Standing(StreamId),
+    Nothing,
 }
 
 /// How a call may wait.
@@ -67,7 +72,7 @@ impl<T> Default for Queue<T> {
             next_ticket: 0,
             end: None,
             failed: false,
-            owed: 0,
+            owed: HashMap::new(),
             resets: 0,
         };
         Self { state: Mutex::new(state), changed: Condvar::new() }
@@ -81,7 +86,31 @@ impl<T> State<T> {
 
     /// Closing takes effect behind the sends that were enqueued before it.
     fn check_expecting(&self) -> Result<()> {
-        if self.owed > 0 && !self.failed { Ok(()) } else { self.check_open() }
+        if self.owed.is_empty() || self.failed { self.check_open() } else { Ok(()) }
+    }
+
+    /// A stream makes its sends in order, so one that is owed comes before any that was too late.
+    fn check_open_to(&self, sender: Option<StreamId>) -> Result<()> {
+        let is_owed = sender.is_some_and(|sender| self.owed.contains_key(&sender));
+        if is_owed && !self.failed { Ok(()) } else { self.check_open() }
+    }
+
+    fn give_back(&mut self, claim: Claim) {
+        match claim {
+            Claim::Bytes(bytes) => {
+                self.used.items -= 1;
+                self.used.bytes -= bytes;
+            }
+            Claim::Standing(sender) => {
+                if let Entry::Occupied(mut count) = self.owed.entry(sender) {
+                    *count.get_mut() -= 1;
+                    if *count.get() == 0 {
+                        count.remove();
+                    }
+                }
+            }
+            Claim::Nothing => {}
+        }
     }
 
     fn check_not_reset(&self, since: u64) -> Result<()> {
@@ -155,16 +184,24 @@ impl<T> Queue<T> {
     }
 
     /// Waits for room. An item of any size fits an empty queue.
-    pub fn reserve(self: &Arc<Self>, patience: Patience, bytes: usize) -> Result<Place<T>> {
+    pub fn reserve(
+        self: &Arc<Self>,
+        patience: Patience,
+        bytes: usize,
+        sender: Option<StreamId>,
+    ) -> Result<Place<T>> {
         let mut ticket = None;
         let place = self.wait(patience, "room", |state| {
-            state.check_expecting()?;
-            if state.line.front() == ticket.as_ref() && state.has_room_for(bytes) {
+            state.check_open_to(sender)?;
+            // In a closed feed nobody waits, even for a turn.
+            let is_turn = state.end.is_some() || state.line.front() == ticket.as_ref();
+            if is_turn && state.has_room_for(bytes) {
                 state.used.items += 1;
                 state.used.bytes += bytes;
                 return Ok(Some(Place {
                     queue: Arc::downgrade(self),
                     claim: Claim::Bytes(bytes),
+                    sender,
                     resets: state.resets,
                 }));
             }
@@ -185,10 +222,10 @@ impl<T> Queue<T> {
 
     /// Appends an item, unless the feed has ended or been reset since its place was taken.
     pub fn push(&self, item: T, place: Place<T>) -> Result<()> {
-        let since = place.resets;
+        let (since, sender) = (place.resets, place.sender);
         let mut entry = Some((item, place));
         self.change(|state| {
-            state.check_expecting()?;
+            state.check_open_to(sender)?;
             state.check_not_reset(since)?;
             state.items.extend(entry.take());
             Ok(())
@@ -197,12 +234,14 @@ impl<T> Queue<T> {
 
     /// The place of an enqueued send, which takes no room and so is good only for the send's error.
     /// While it lasts, a feed that is closed later still expects an item.
-    pub fn standing_place(self: &Arc<Self>) -> Place<T> {
+    pub fn standing_place(self: &Arc<Self>, sender: StreamId) -> Place<T> {
         let mut state = self.state.lock();
-        let is_open = state.end.is_none();
-        state.owed += usize::from(is_open);
-        let queue = if is_open { Arc::downgrade(self) } else { Weak::new() };
-        Place { queue, claim: Claim::Standing, resets: state.resets }
+        let (queue, resets) = (Arc::downgrade(self), state.resets);
+        if state.end.is_some() {
+            return Place { queue, claim: Claim::Nothing, sender: None, resets };
+        }
+        *state.owed.entry(sender).or_default() += 1;
+        Place { queue, claim: Claim::Standing(sender), sender: Some(sender), resets }
     }
 
     /// Waits until `is_ready` accepts the first item, and removes it. An error leaves it there.
@@ -262,12 +301,6 @@ impl<T> Queue<T> {
 impl<T> Drop for Place<T> {
     fn drop(&mut self) {
         let Some(queue) = self.queue.upgrade() else { return };
-        queue.change(|state| match self.claim {
-            Claim::Bytes(bytes) => {
-                state.used.items -= 1;
-                state.used.bytes -= bytes;
-            }
-            Claim::Standing => state.owed -= 1,
-        });
+        queue.change(|state| state.give_back(self.claim));
     }
 }
