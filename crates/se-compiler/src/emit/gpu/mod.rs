@@ -139,6 +139,14 @@ mod tests {
             programs.extend(
                 unary.chain(binary).chain(conversions).map(|it| format!("{start} z = {it} }}")),
             );
+            for (opcode, axis) in ["add", "and", "maximum", "multiply"].iter().zip([0, 1, 0, 1]) {
+                programs.push(format!(
+                    "HloModule m r {{ a = {from}[] parameter(0) b = {from}[] parameter(1)
+                        c = {from}[] {opcode}(a, b) }}
+                    ENTRY e {{ x = {from}[45,45] parameter(0) y = {from}[] parameter(1)
+                        z = {from}[45] reduce(x, y), dimensions={{{axis}}}, to_apply=r }}"
+                ));
+            }
         }
         let target =
             Target { threads: 1 << 15, inlines_math: false, has_blas: false, has_dnn: false };
@@ -149,6 +157,7 @@ mod tests {
         }
         assert!(kernels.nests.len() > 250, "only {} kernels", kernels.nests.len());
         let source = super::source(&kernels.nests);
+        assert!(source.contains("__shared__ pred") && source.contains("__shared__ f64"));
         se_platform::compile_cuda(&source, "sm_90", &[]).unwrap();
         se_platform::compile_hip(&source, "gfx942", &[]).unwrap();
     }
