@@ -235,7 +235,11 @@ impl Stream {
                 self.channel().progress.mark(self.enqueue(uses, Command::Copy(&transfer))?);
                 in_flight.push_back((offset, staged));
             }
-            let Some((offset, staged)) = in_flight.pop_front() else { return Ok(()) };
+            let Some((offset, staged)) = in_flight.pop_front() else {
+                // This was a wait, even if each copy was complete by the time that it was needed.
+                executor.0.reclaimer.collect();
+                return Ok(());
+            };
             let piece = staged.as_slice()?;
             // SAFETY: the piece lies within `dst`, by the caller's promise.
             unsafe { executor.device().copy_on_host(piece.as_ptr(), dst.add(offset), piece.len()) };
