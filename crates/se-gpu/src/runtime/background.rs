@@ -2,19 +2,19 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Once};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, RwLock};
+use parking_lot::{Condvar, Mutex};
 use se_core::backend::spawn_blocking;
 
 use crate::driver::Context;
 
 static EXITING: AtomicBool = AtomicBool::new(false);
-/// Read-locked while one of our threads is in the driver.
-static IN_DRIVER: RwLock<()> = RwLock::new(());
+/// The calls of [`unless_exiting`] that are under way. They can nest, which a lock would not allow.
+static IN_DRIVER: AtomicUsize = AtomicUsize::new(0);
 
 /// Calling a driver after `main` is undefined. Call this after starting one: exit handlers run in
 /// reverse order, so ours then runs before the driver's.
@@ -22,7 +22,10 @@ pub fn stop_at_exit(registered: &Once) {
     extern "C" fn stop() {
         EXITING.store(true, SeqCst);
         // A call may be waiting for a kernel that never ends, and exiting must not hang on it.
-        drop(IN_DRIVER.try_write_for(Duration::from_secs(2)));
+        let deadline = Instant::now() + Duration::from_secs(2);
+        while IN_DRIVER.load(SeqCst) > 0 && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(100));
+        }
     }
     // SAFETY: the handler is a plain function that does not unwind.
     registered.call_once(|| _ = unsafe { libc::atexit(stop) });
@@ -30,8 +33,10 @@ pub fn stop_at_exit(registered: &Once) {
 
 /// Runs a background thread's driver calls, unless the process is exiting.
 pub fn unless_exiting<R>(calls: impl FnOnce() -> R) -> Option<R> {
-    let _inside = IN_DRIVER.read();
-    (!EXITING.load(SeqCst)).then(calls)
+    IN_DRIVER.fetch_add(1, SeqCst);
+    let result = (!EXITING.load(SeqCst)).then(calls);
+    IN_DRIVER.fetch_sub(1, SeqCst);
+    result
 }
 
 /// Like [`unless_exiting`], for calls that use up `value`, whose destructor may call the driver too.

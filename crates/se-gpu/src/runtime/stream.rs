@@ -435,8 +435,11 @@ impl Progress for GpuStream {
         // The lock is held across driver calls, which can block. The monitor has other streams to poll.
         let Some(mut state) = self.state.try_lock_for(POLL_PATIENCE) else { return };
         if state.markers.done < state.markers.issued && self.gpu.fault().is_none() {
-            let result = state.markers.refresh(&self.gpu, self.handle);
-            self.track(&mut state, result);
+            // The core polls from its own threads too.
+            unless_exiting(|| {
+                let result = state.markers.refresh(&self.gpu, self.handle);
+                self.track(&mut state, result);
+            });
         }
         self.report(state);
     }

@@ -1,9 +1,10 @@
 //! Device faults, which are sticky, and the end of the process.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use se_core::{ErrorKind, TypedKernel};
-use se_sim_driver::isolated;
+use se_core::{ErrorKind, Event, TypedKernel};
+use se_sim_driver::{Simulator, isolated};
 
 use crate::{VENDORS, assert_no_leak, load, open};
 
@@ -65,5 +66,25 @@ fn a_process_can_exit_with_work_held_watched_and_being_released() {
             }
             assert!(stream.status().is_ok());
         }
+    });
+}
+
+/// The runtime polls from its own threads, at moments that a test cannot choose.
+#[test]
+fn no_poll_reaches_the_driver_once_the_process_is_exiting() {
+    static UNFINISHED: OnceLock<Event> = OnceLock::new();
+    extern "C" fn poll() {
+        let sim = Simulator::loaded().unwrap();
+        let before = sim.calls_on_this_thread();
+        let _ = UNFINISHED.wait().is_complete();
+        assert_eq!(sim.calls_on_this_thread(), before);
+    }
+    isolated(|_| {
+        // SAFETY: it is a plain function. Being first, it runs after the runtime's own handler.
+        unsafe { libc::atexit(poll) };
+        let stream = open(VENDORS[0].1, 0).unwrap().stream().unwrap();
+        std::mem::forget(stream.zeros::<u8>(8).unwrap());
+        UNFINISHED.set(stream.record()).unwrap();
+        std::mem::forget(stream);
     });
 }
