@@ -1,4 +1,4 @@
-//! Philox4x32-10, with a block in each lane of a vector.
+//! Philox4x32-10, with a block in each lane of four vectors.
 
 use fearless_simd::prelude::*;
 use se_core::bytemuck::{cast_slice_mut, pod_read_unaligned};
@@ -9,10 +9,11 @@ use super::math::Elementary;
 use super::routine::{Routine, Source};
 use super::threads::Threads;
 
-const MULTIPLIERS: [u32; 2] = [0xd251_1f53, 0xcd9e_8d57];
+const MULTIPLIERS: [u64; 2] = [0xd251_1f53, 0xcd9e_8d57];
 const KEY_STEPS: [u32; 2] = [0x9e37_79b9, 0xbb67_ae85];
-/// Vectors of blocks that are worked on side by side, since each round waits for the last.
-const CHAINS: usize = 4;
+/// Vectors of blocks that are worked on side by side, since each round waits for the last. More would
+/// not fit 16 registers.
+const CHAINS: usize = 3;
 /// The words that are made at a time: a multiple of what any processor's chains hold.
 const BATCH: usize = 4 * 16 * CHAINS;
 
@@ -45,7 +46,7 @@ fn fill<S: Simd>(simd: S, mut state: Philox, distribution: Distribution, output:
     for part in output.chunks_mut(BATCH) {
         let whole = part.len() == BATCH;
         let batch = if whole { &mut *part } else { cast_slice_mut(&mut last) };
-        for words in batch.chunks_exact_mut(4 * S::u32s::LEN * CHAINS) {
+        for words in batch.chunks_exact_mut(4 * S::u64s::LEN * CHAINS) {
             blocks(simd, state, words);
             state = state.after::<u32>(words.len());
         }
@@ -57,46 +58,34 @@ fn fill<S: Simd>(simd: S, mut state: Philox, distribution: Distribution, output:
 }
 
 /// Writes the blocks of [`CHAINS`] vectors.
+///
+/// A word is the low half of a 64-bit lane, whose other half is ignored. That is how processors
+/// multiply, so no round has to move words between lanes.
 #[inline(always)]
 fn blocks<S: Simd>(simd: S, state: Philox, words: &mut [u32]) {
-    let lanes = S::u32s::LEN;
-    let halves = |value: u64| [value as u32, (value >> 32) as u32];
-    let ([low, high], sequence) = (halves(state.offset), halves(state.sequence));
-    let mut chains = [[S::u32s::splat(simd, 0); 4]; CHAINS];
+    const WORD: u64 = u32::MAX as u64;
+    let (lanes, sequence) = (S::u64s::LEN, S::u64s::splat(simd, state.sequence));
+    let mut chains = [[sequence; 4]; CHAINS];
     for (chain, counter) in chains.iter_mut().enumerate() {
-        let ahead = S::u32s::from_fn(simd, |lane| (chain * lanes + lane) as u32);
-        let (low, high) = (ahead + low, S::u32s::splat(simd, high));
-        *counter = [
-            low,
-            low.simd_lt(ahead).select(high + 1, high),
-            S::u32s::splat(simd, sequence[0]),
-            S::u32s::splat(simd, sequence[1]),
-        ];
+        let offset = S::u64s::from_fn(simd, |lane| (chain * lanes + lane) as u64) + state.offset;
+        *counter = [offset, offset >> 32, sequence, sequence >> 32];
     }
-    let mut key = halves(state.seed);
+    let mut key = [state.seed as u32, (state.seed >> 32) as u32];
     for _ in 0..10 {
+        let [low, high] = [u64::from(key[0]), u64::from(key[1])];
         for x in &mut chains {
-            let (low_0, high_0) = multiply::<S>(x[0], MULTIPLIERS[0]);
-            let (low_2, high_2) = multiply::<S>(x[2], MULTIPLIERS[1]);
-            *x = [high_2 ^ x[1] ^ key[0], low_2, high_0 ^ x[3] ^ key[1], low_0];
+            let (first, second) = ((x[0] & WORD) * MULTIPLIERS[0], (x[2] & WORD) * MULTIPLIERS[1]);
+            *x = [(second >> 32) ^ x[1] ^ low, second, (first >> 32) ^ x[3] ^ high, first];
         }
         key = [key[0].wrapping_add(KEY_STEPS[0]), key[1].wrapping_add(KEY_STEPS[1])];
     }
     for (x, words) in chains.into_iter().zip(words.chunks_exact_mut(4 * lanes)) {
-        let (even, odd) = (x[0].interleave(x[2]), x[1].interleave(x[3]));
-        let (first, second) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
-        let in_order = [first.0, first.1, second.0, second.1];
-        for (vector, words) in in_order.into_iter().zip(words.chunks_exact_mut(lanes)) {
-            vector.store_slice(words);
+        let (first, second) =
+            ((x[0] & WORD) | (x[1] << 32)).interleave((x[2] & WORD) | (x[3] << 32));
+        for (vector, words) in [first, second].into_iter().zip(words.chunks_exact_mut(2 * lanes)) {
+            vector.bitcast::<S::u32s>().store_slice(words);
         }
     }
-}
-
-/// The low and high words of each product.
-#[inline(always)]
-fn multiply<S: Simd>(x: S::u32s, by: u32) -> (S::u32s, S::u32s) {
-    let (first, second) = x.widening_mul(by);
-    first.bitcast::<S::u32s>().deinterleave(second.bitcast::<S::u32s>())
 }
 
 /// Turns words into numbers, in place.
