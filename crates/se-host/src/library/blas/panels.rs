@@ -1,4 +1,4 @@
-//! Products in general: A is used as it lies, and B a panel of columns at a time.
+//! Products in general: A is used along its rows, and B a panel of columns at a time.
 //!
 //! The `gemm` crate's general product allocates on every call, which a replayed program must not, and
 //! that is also much of a small product's time.
@@ -25,6 +25,8 @@ const DEPTH: usize = 512;
 const HEIGHT: usize = 200 * ROWS;
 /// With more rows of sums than this, a panel is used often enough to be worth a contiguous copy.
 const FEW_ROWS: usize = 8 * ROWS;
+/// Likewise with this many columns, for an A whose rows are not contiguous.
+const MANY_COLUMNS: usize = 128;
 
 impl<T: Scalar> Product<T> {
     /// The real numbers in an element.
@@ -45,16 +47,27 @@ impl<T: Scalar> Product<T> {
     /// As for [`run`](Self::run).
     #[inline(always)]
     unsafe fn panels<S: Simd>(&self, simd: S) -> Result<()> {
-        let (Self { m, n, k, b, .. }, lanes) = (*self, Vector::<S, T>::LEN / Self::PARTS);
+        let (Self { m, n, k, a, b, .. }, lanes) = (*self, Vector::<S, T>::LEN / Self::PARTS);
         let widest = lanes * if has_32_registers::<S>() { 4 } else { 2 };
         let height = HEIGHT * size_of::<f32>() / size_of::<T>();
         let copies = b.strides.column != 1 || m * Self::PARTS > FEW_ROWS && b.strides.row > widest;
         let mut copy =
             (copies || n % lanes != 0).then(|| Workspace::new(DEPTH * widest)).transpose()?;
-        for depth in steps(0..k, k.div_ceil(k.div_ceil(DEPTH))) {
-            for rows in steps(0..m, m.div_ceil(m.div_ceil(height)).next_multiple_of(ROWS)) {
+        let most_rows = m.div_ceil(m.div_ceil(height)).next_multiple_of(ROWS);
+        let most_steps = k.div_ceil(k.div_ceil(DEPTH));
+        // Down A's columns, each step would be in another page and the same few sets of the cache.
+        let turns = a.strides.row == 1 && a.strides.column > FEW_ROWS && size_of::<T>() <= 8;
+        let turns = turns && m > FEW_ROWS && n >= MANY_COLUMNS;
+        let mut turned = turns.then(|| Workspace::new(most_rows * most_steps)).transpose()?;
+        for depth in steps(0..k, most_steps) {
+            for rows in steps(0..m, most_rows) {
+                let mut block = self.tile(0, rows, 0..n).layer(depth.clone());
+                if let Some(turned) = &mut turned {
+                    // SAFETY: the caller's promise, which covers the gaps between contiguous columns.
+                    unsafe { block.turn_a(turned) };
+                }
                 for columns in steps(0..n, widest) {
-                    let mut panel = self.tile(0, rows.clone(), columns).layer(depth.clone());
+                    let mut panel = block.tile(0, 0..block.m, columns);
                     let width = panel.n.next_multiple_of(lanes);
                     // SAFETY: the caller's promise. B's rows are whole vectors, or else their copies are.
                     unsafe {
@@ -74,6 +87,20 @@ impl<T: Scalar> Product<T> {
             }
         }
         Ok(())
+    }
+
+    /// Replaces A, whose columns are contiguous, by a row-major copy in `space`.
+    ///
+    /// # Safety
+    ///
+    /// A and the gaps between its columns can be read.
+    unsafe fn turn_a(&mut self, space: &mut [T]) {
+        let Self { m, k, a, .. } = *self;
+        // SAFETY: the caller's promise.
+        let columns =
+            unsafe { std::slice::from_raw_parts(a.start, (k - 1) * a.strides.column + m) };
+        transpose([k, m], (columns, a.strides.column), (space, k));
+        (self.a.start, self.a.strides) = (space.as_mut_ptr(), Strides::row_major(k));
     }
 
     /// Fills `copy` with B's rows, padded to `width` with zeros, and gives its start.

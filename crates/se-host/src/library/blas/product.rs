@@ -141,8 +141,8 @@ fn grid([m, n]: [usize; 2], tiles: usize) -> [usize; 2] {
 impl<T: Scalar> Product<T> {
     /// # Safety
     ///
-    /// The matrices are valid. C's elements are distinct, and nothing else uses them. If B's columns are
-    /// contiguous and C lies between them, C is one row and k is small, so that one thread has a column.
+    /// The matrices are valid. C's elements are distinct, and nothing else uses them. If a factor's
+    /// columns are contiguous and C lies between them, C is one row and k is small, so that one thread has a column.
     pub unsafe fn run(self, threads: &Threads) -> Result<()> {
         let mut product = self.by_rows();
         let Self { m, n, k, batch, a, b, c, .. } = product;

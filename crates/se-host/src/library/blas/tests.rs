@@ -180,6 +180,15 @@ fn every_instruction_set_gives_exact_products_and_stays_inside_the_operands() ->
 }
 
 #[test]
+fn products_large_enough_to_copy_both_factors_are_exact_in_any_layout() -> Result<()> {
+    let random = &mut Rng::with_seed(3);
+    (0..24).try_for_each(|round| {
+        let shape = if round % 11 == 0 { [1, 50, 130, 515] } else { [1, 131, 133, 9] };
+        compare_type(round, (random, Threads::ALONE), shape)
+    })
+}
+
+#[test]
 fn threads_that_share_a_product_or_its_sum_give_exact_results() -> Result<()> {
     let random = &mut Rng::with_seed(2);
     for (index, count) in [3, 7, 200].into_iter().enumerate() {
