@@ -82,13 +82,14 @@ impl Error {
         // Wrapped first, since printing it may panic.
         let mut kept = Source(None);
         let source = kept.0.insert(source.into());
-        let cause = match source.downcast_ref::<Self>() {
-            Some(ours) if source.chain().next().is_some_and(|top| top.is::<Self>()) => {
-                ours.to_string()
+        let mut message = message.to_string();
+        for cause in source.chain() {
+            message = format!("{message}: {cause}");
+            // One of ours already ends with its own causes.
+            if cause.is::<Self>() {
+                break;
             }
-            _ => format!("{source:#}"),
-        };
-        let message = format!("{message}: {cause}");
+        }
         Self(Arc::new(Inner { kind, message, source: Some(Arc::new(kept)) }))
     }
 

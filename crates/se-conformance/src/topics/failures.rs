@@ -31,6 +31,14 @@ cases!(
         assert_eq!(cause, Some(io::ErrorKind::StorageFull));
     }
 
+    fn a_runtime_error_that_a_callback_passes_on_gives_its_cause_once(rig: &Rig) {
+        let stream = rig.executor.stream()?;
+        let error = se_core::Error::io("cannot read", io::Error::other("bad disk"));
+        stream.callback(|| Err(anyhow::Error::from(error).context("batch 7")))?;
+        let error = assert_error(stream.synchronize(), ErrorKind::WorkFailed, &[]);
+        assert!(error.to_string().ends_with("failed: batch 7: cannot read: bad disk"), "{error}");
+    }
+
     fn a_callbacks_panic_fails_its_stream_alone(rig: &Rig) {
         let [stream, other] = rig.streams()?;
         stream.callback(|| panic_quietly("out of cheese"))?;

@@ -15,8 +15,8 @@ use super::parts::Division;
 use super::{HostFunction, KernelArg};
 use crate::kernel::signature::for_each_tuple;
 use crate::{
-    ArgTuple, Argument, ArgumentValue, Dim3, Element, Executor, Group, In, Kernel, KernelSpec,
-    Param, Result, Signature,
+    ArgTuple, Argument, ArgumentValue, Dim3, Element, Error, Executor, Group, In, Kernel,
+    KernelSpec, Param, Result, Signature,
 };
 
 /// A [`Param`] that a Rust kernel can have: a scalar, [`In`], [`Chunks`](crate::Chunks),
@@ -79,6 +79,7 @@ pub trait HostSignature: Signature {
 
     #[doc(hidden)]
     fn with_host_arguments(
+        kernel: &Kernel,
         held: &Self::Held<'_>,
         grid: Dim3,
         then: impl FnOnce(&[Argument<'_>]) -> Result<()>,
@@ -91,6 +92,11 @@ pub trait HostSignature: Signature {
     unsafe fn bind<'a>(args: &[KernelArg], group: &Group) -> Self::Values<'a>;
 }
 
+#[cold]
+fn in_argument(error: &Error, kernel: &Kernel, index: usize) -> Error {
+    error.context(format_args!("kernel `{}`: argument {index}", kernel.name()))
+}
+
 macro_rules! host_signature {
     ($($P:ident $_A:ident $index:tt)*) => {
         #[allow(unused_variables, unused_mut, unused_unsafe, unused_assignments, clippy::unused_unit)]
@@ -99,6 +105,7 @@ macro_rules! host_signature {
 
             #[inline]
             fn with_host_arguments(
+                kernel: &Kernel,
                 held: &Self::Held<'_>,
                 grid: Dim3,
                 then: impl FnOnce(&[Argument<'_>]) -> Result<()>,
@@ -106,7 +113,7 @@ macro_rules! host_signature {
                 let mut divisions = SmallVec::<[Division; 16]>::new();
                 $(
                     let division = $P::division(&held.$index, grid);
-                    if let Some(division) = division.map_err(|error| error.context(concat!("argument ", $index)))? {
+                    if let Some(division) = division.map_err(|error| in_argument(&error, kernel, $index))? {
                         divisions.push(division);
                     }
                 )*
@@ -243,7 +250,7 @@ impl<S: HostSignature> HostKernel<S> {
     /// Runs every group on this thread, with no stream, after the work that conflicts with `args`.
     pub fn call<'a>(&self, grid: impl Into<Dim3>, args: impl ArgTuple<'a, S>) -> Result<()> {
         let grid = grid.into();
-        S::with_host_arguments(&args.hold(), grid, |args| {
+        S::with_host_arguments(&self.kernel, &args.hold(), grid, |args| {
             for arg in args {
                 self.kernel.executor().check_owns(arg.usage(), "an argument")?;
                 arg.span().map_or(Ok(()), |(span, access)| span.wait_for(access))?;

@@ -21,7 +21,7 @@ impl Sink {
     ) -> Result<()> {
         let dims = LaunchDims::new(grid);
         // SAFETY: the kernel is safe code, and gets the arguments of its own signature.
-        S::with_host_arguments(&args.hold(), dims.grid, |args| unsafe {
+        S::with_host_arguments(kernel.kernel(), &args.hold(), dims.grid, |args| unsafe {
             self.submit_launch(kernel.kernel(), &dims, args, args)
         })
     }

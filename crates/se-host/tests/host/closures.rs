@@ -81,7 +81,11 @@ fn a_division_that_does_not_fit_its_output_or_grid_is_refused() -> Outcome {
     let mut y = stream.zeros(12)?;
     assert_invalid(
         stream.run(&chunks, 2, (0, y.chunks_mut(5))),
-        &["argument 1", "elements in parts of 5 need 3", "has 2"],
+        &[
+            &format!("kernel `{}`: argument 1", chunks.name()),
+            "elements in parts of 5 need 3",
+            "has 2",
+        ],
     );
     assert_invalid(stream.run(&chunks, 2, (0, y.chunks_mut(0))), &["size of 0"]);
     assert_invalid(stream.run(&tiles, 9, (y.tiles_mut(5, [9, 9]),)), &["12", "rows of 5"]);
