@@ -1,6 +1,7 @@
 //! A small compiler that runs JAX programs on any back end, through the runtime's public API alone.
 //!
-//! It takes HLO text, as `jax.jit(f).lower(*args).compiler_ir("hlo").as_hlo_text(True)` gives it.
+//! It takes HLO text, as
+//! `jax.jit(f, keep_unused=True).lower(*args).compiler_ir("hlo").as_hlo_text(True)` gives it.
 //! `docs/compiler.md` lists what it covers. [`Executable`] follows semantic versioning; the passes, and
 //! the kernels that they make, are private.
 //!
@@ -58,4 +59,5 @@ pub use executable::Executable;
 mod manual {}
 
 /// How to get the text that this compiler takes.
-const EXPORT: &str = r#"`jax.jit(f).lower(*args).compiler_ir("hlo").as_hlo_text(True)`"#;
+const EXPORT: &str =
+    r#"`jax.jit(f, keep_unused=True).lower(*args).compiler_ir("hlo").as_hlo_text(True)`"#;

@@ -20,7 +20,7 @@ const MAX_PROGRAM_BYTES: u64 = 1 << 30;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  se run model.hlo weights.npy x.npy --out-dir results")]
 pub struct Run {
-    /// HLO text: jax.jit(f).lower(*args).compiler_ir("hlo").as_hlo_text(True)
+    /// HLO text: jax.jit(f, keep_unused=True).lower(*args).compiler_ir("hlo").as_hlo_text(True)
     #[arg(value_name = "PROGRAM.hlo")]
     program: PathBuf,
     /// One for each array that the program takes [default: seeded random arrays]

@@ -45,7 +45,7 @@ fn header(cursor: &mut Cursor<'_>) -> Result<()> {
         return Err(if ["module", "#loc", "func.func"].iter().any(|it| rest.starts_with(it)) {
             invalid(rest, format_args!("this is StableHLO, not HLO; export it with {EXPORT}"))
         } else {
-            cursor.expected("`HloModule`")
+            invalid(rest, format_args!("expected `HloModule`; export the program with {EXPORT}"))
         });
     }
     cursor.name("the module's name")?;

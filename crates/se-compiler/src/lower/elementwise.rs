@@ -5,6 +5,7 @@ use se_transfer::ElementType;
 use super::convert::{from_numbers, reduce_precision, to_numbers};
 use super::value::{Array, Parts};
 use super::{Site, complex};
+use crate::EXPORT;
 use crate::builder::{Flat, Operand};
 use crate::fault::{Result, refuse, require};
 use crate::layout::Layout;
@@ -48,6 +49,11 @@ impl<'g> Site<'_, 'g> {
             "select" | "clamp" => self.arrays::<3>()?.into_iter().cloned().collect(),
             _ if UNARY.contains(&opcode) => self.arrays::<1>()?.into_iter().cloned().collect(),
             _ if BINARY.contains(&opcode) => self.arrays::<2>()?.into_iter().cloned().collect(),
+            "fusion" => refuse!(
+                Unsupported,
+                "the operation `fusion` is not supported: XLA has already optimised this program; \
+                 export it with {EXPORT}"
+            ),
             _ => refuse!(Unsupported, "the operation `{opcode:.80}` is not supported"),
         };
         let model = arrays[arrays.len() / 2].clone();

@@ -41,12 +41,15 @@ fn what_is_not_covered_is_unsupported_by_name() {
 fn text_that_was_exported_wrongly_says_how_to_export_it() {
     let stablehlo = "module @jit_f attributes {mhlo.num_partitions = 1 : i32} {\n}";
     let elided = with_operands("y = f32[100] constant({...})");
+    let optimised = with_operands("y = f32[] fusion(s, s), kind=kLoop, calls=sum");
     for (text, cause) in [
         (stablehlo, "f.hlo:1:1: this is StableHLO"),
         (&elided, "f.hlo:7:14: `y`: its values were left out"),
+        (&optimised, "XLA has already optimised this program"),
+        ("{ lambda ; a:f32[]. let in (a,) }", "f.hlo:1:1: expected `HloModule`"),
     ] {
         refuses(text, cause);
-        refuses(text, r#".compiler_ir("hlo").as_hlo_text(True)"#);
+        refuses(text, r#"keep_unused=True).lower(*args).compiler_ir("hlo").as_hlo_text(True)"#);
     }
 }
 

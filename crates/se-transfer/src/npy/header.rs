@@ -155,11 +155,11 @@ fn element_type(dtype: &TypeStr, expected: Option<ElementType>) -> Result<Elemen
         (Some(found), Some(expected), _) => {
             Err(error!(InvalidArgument, "the file holds {found}, but {expected} was expected"))
         }
-        (_, Some(expected), _) => {
-            Err(error!(InvalidArgument, "the file holds `{dtype}`, but {expected} was expected"))
-        }
         (.., TypeChar::Object) => {
             Err(error!(Unsupported, "the file holds pickled Python objects, not numbers"))
+        }
+        (_, Some(expected), _) => {
+            Err(error!(InvalidArgument, "the file holds `{dtype}`, but {expected} was expected"))
         }
         (.., TypeChar::RawData) => Err(error!(
             Unsupported,

@@ -88,6 +88,7 @@ fn bad_files_name_their_cause() {
         assert_refused(load(&bytes, None), message);
     }
     assert_refused(load(&with("'<f8'", "()"), Some(ElementType::F32)), "holds f64, but f32");
+    assert_refused(load(&with("'|O'", "()"), Some(ElementType::F32)), "pickled");
 }
 
 #[test]
