@@ -2,7 +2,8 @@
 # All that CI checks: the linters, the tests against the vendors' libraries, a short stress, and the
 # test matrix.
 #
-# Needs Rust and micromamba. As root on Debian or Ubuntu, it installs whatever else is missing.
+# Needs Rust, micromamba and 8 GB of disk.
+# As root on Debian or Ubuntu, it installs whatever else is missing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # The matrix builds each crate in many configurations, once each. These would take tens of gigabytes.
