@@ -53,7 +53,7 @@ fn numbers(waits: &Waits) -> Vec<(u64, WaitKind)> {
 }
 
 #[test]
-fn a_sleeper_sees_the_progress_or_is_woken() {
+fn a_sleeper_sees_the_progress_or_is_woken_but_never_both() {
     loom::model(|| {
         let timeline = Arc::new(Timeline::new("loom"));
         let sleepers = [1, 2].map(|number| {
@@ -66,7 +66,7 @@ fn a_sleeper_sees_the_progress_or_is_woken() {
         timeline.complete(2);
         for sleeper in sleepers {
             let (slept, woken) = sleeper.join().unwrap();
-            assert!(!slept || woken.0.load(SeqCst));
+            assert_eq!(slept, woken.0.load(SeqCst));
         }
     });
 }

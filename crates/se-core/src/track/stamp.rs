@@ -66,7 +66,7 @@ impl Stamp {
     }
 
     /// Wakes `waker` on the thread that completes this stamp. Returns false, and never wakes it, if
-    /// the stamp is complete already.
+    /// the stamp is complete already. Otherwise it is woken once, maybe before this returns.
     pub fn wake_when_complete(&self, waker: Waker) -> bool {
         let asleep = self.timeline().sleep_on(self.number, waker).is_some();
         if asleep {

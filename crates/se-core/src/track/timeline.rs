@@ -150,7 +150,8 @@ impl Timeline {
         self.consumer.wake_at.swap(first, AcqRel);
     }
 
-    /// Has `waker` woken once `number` is reported. `None` says that it already is.
+    /// Has `waker` woken once `number` is reported. `None` says that it already is, and that `waker`
+    /// will never be woken: callers then do its job themselves, which must not be done twice.
     pub(crate) fn sleep_on(&self, number: u64, waker: Waker) -> Option<Ticket> {
         let ticket = {
             let mut state = self.state.lock();
@@ -160,17 +161,15 @@ impl Timeline {
             self.publish_wake_at(&state);
             ticket
         };
-        if self.completed() < number {
-            return Some(ticket);
-        }
-        self.cancel(ticket);
-        None
+        // The completer may have taken the waker since the lock was dropped.
+        (self.completed() < number || !self.cancel(ticket)).then_some(ticket)
     }
 
-    /// Forgets a sleeper. `wake_at` may stay low, which costs one needless lock.
-    pub(crate) fn cancel(&self, ticket: Ticket) {
+    /// Forgets a sleeper, and says whether that came before its waking. `wake_at` may stay low, which
+    /// costs one needless lock.
+    pub(crate) fn cancel(&self, ticket: Ticket) -> bool {
         let waker = self.state.lock().sleepers.remove(&ticket);
-        drop(waker);
+        waker.is_some()
     }
 
     /// Fails the stream for good from command `number`, which is not yet reported complete. The first

@@ -282,6 +282,8 @@ impl GpuStream {
     }
 
     /// Issues held commands until none is left, or one has to wait and will call this again.
+    ///
+    /// A stream has one pump at a time. A second would issue what a running callback still holds.
     fn pump(self: &Arc<Self>) {
         let mut state = self.state.lock();
         let blocker = loop {
@@ -342,6 +344,7 @@ impl GpuStream {
 
     fn finish_callback(self: Arc<Self>, number: u64) {
         let mut state = self.state.lock();
+        debug_assert_eq!(state.markers.issued + 1, number, "work has overtaken a callback");
         state.markers.issued = number;
         state.markers.reached(number);
         self.report(state);
