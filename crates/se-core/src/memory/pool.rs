@@ -51,6 +51,8 @@ const MAX_ATTEMPTS: usize = 100;
 pub(crate) struct Pool {
     kind: MemoryKind,
     state: Mutex<State>,
+    /// Held until a trim has freed what it took, so that an allocation's own trim waits for that.
+    trimming: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -118,7 +120,11 @@ impl PoolStats {
 impl Pool {
     pub fn new(kind: MemoryKind, limit: usize) -> Self {
         let stats = PoolStats { limit, ..PoolStats::default() };
-        Self { kind, state: Mutex::new(State { stats, ..State::default() }) }
+        Self {
+            kind,
+            state: Mutex::new(State { stats, ..State::default() }),
+            trimming: Mutex::new(()),
+        }
     }
 
     pub fn stats(&self) -> PoolStats {
@@ -247,6 +253,7 @@ impl Pool {
     pub fn trim(&self, executor: &Shared) {
         executor.roster.poll();
         executor.reclaimer.collect();
+        let _trimming = self.trimming.lock();
         let mut idle = Vec::new();
         let mut state = self.state.lock();
         for (size, bin) in std::mem::take(&mut state.bins) {
