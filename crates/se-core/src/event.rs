@@ -54,7 +54,7 @@ impl Event {
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
         let Some(stamp) = &self.0 else { return Ok(()) };
         if !stamp.poll() {
-            check_may_wait(stamp.timeline())?;
+            check_may_wait(&**stamp.progress(), stamp.number())?;
             ensure!(
                 stamp.sleep(Instant::now().checked_add(timeout)),
                 TimedOut,
@@ -145,7 +145,7 @@ impl Future for EventFuture {
         this.forget_waker();
         let Some(stamp) = &this.event.0 else { return Poll::Ready(Ok(())) };
         if !stamp.poll() {
-            check_may_wait(stamp.timeline())?;
+            check_may_wait(&**stamp.progress(), stamp.number())?;
             this.ticket = stamp.timeline().sleep_on(stamp.number(), context.waker().clone());
             if this.ticket.is_some() {
                 stamp.progress().watch(stamp.number());

@@ -64,6 +64,12 @@ pub trait Progress: Any + Send + Sync {
     /// Brings the timeline up to date, without blocking and without running work.
     fn poll(&self) {}
 
+    /// Like [`poll`](Self::poll), but it misses nothing that has finished, since a wait is about to be
+    /// refused. It may block, on anything that does not depend on a callback.
+    fn settle(&self) {
+        self.poll();
+    }
+
     /// Says that an event was recorded after command `number`, and must not cover later ones.
     fn mark(&self, _number: u64) {}
 

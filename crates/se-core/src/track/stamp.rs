@@ -114,8 +114,7 @@ pub(crate) fn finish(progress: &dyn Progress, number: u64) -> Result<()> {
         return Ok(());
     }
     if in_user_work() {
-        progress.poll();
-        return if timeline.completed() >= number { Ok(()) } else { check_may_wait(timeline) };
+        return check_may_wait(progress, number);
     }
     progress.drive(number);
     if timeline.completed() < number {
@@ -125,9 +124,14 @@ pub(crate) fn finish(progress: &dyn Progress, number: u64) -> Result<()> {
 }
 
 /// Refuses to wait from a callback or kernel, which the awaited work may itself be waiting for.
-pub(crate) fn check_may_wait(timeline: &Timeline) -> Result<()> {
+pub(crate) fn check_may_wait(progress: &dyn Progress, number: u64) -> Result<()> {
+    if !in_user_work() {
+        return Ok(());
+    }
+    progress.settle();
+    let timeline = progress.timeline();
     ensure!(
-        !in_user_work(),
+        timeline.completed() >= number,
         FailedPrecondition,
         "a callback or kernel cannot wait for unfinished work (on stream `{}`)",
         timeline.name()

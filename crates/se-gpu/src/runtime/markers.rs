@@ -120,11 +120,12 @@ impl Markers {
     }
 
     /// Asks the driver what has finished.
-    pub fn refresh(&mut self, gpu: &Arc<Gpu>, stream: StreamHandle) -> Result<()> {
+    pub fn refresh(&mut self, gpu: &Arc<Gpu>, stream: StreamHandle, may_block: bool) -> Result<()> {
+        let skips_awaited = !may_block && gpu.locks_awaited_events();
         while let Some((number, event)) = self.pending.front() {
             // SAFETY: the context is bound and the event alive.
             let query = || gpu.call(|context| unsafe { context.query_event(event.handle) });
-            if event.awaited.load(Relaxed) || !query()? {
+            if (skips_awaited && event.awaited.load(Relaxed)) || !query()? {
                 return Ok(());
             }
             self.reached(*number);

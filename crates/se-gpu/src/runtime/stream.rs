@@ -155,6 +155,18 @@ impl GpuStream {
         self.timeline.advance(done);
     }
 
+    /// Asks the driver what has finished, and reports.
+    fn refresh(&self, mut state: MutexGuard<'_, State>, may_block: bool) {
+        if state.markers.done < state.markers.issued && self.gpu.fault().is_none() {
+            // The core polls from its own threads too.
+            unless_exiting(|| {
+                let result = state.markers.refresh(&self.gpu, self.handle, may_block);
+                self.track(&mut state, result);
+            });
+        }
+        self.report(state);
+    }
+
     /// Issues the next command. An error leaves its number free.
     #[inline]
     fn issue(&self, state: &mut State, work: &Work) -> Result<()> {
@@ -436,15 +448,13 @@ impl Progress for GpuStream {
 
     fn poll(&self) {
         // The lock is held across driver calls, which can block. The monitor has other streams to poll.
-        let Some(mut state) = self.state.try_lock_for(POLL_PATIENCE) else { return };
-        if state.markers.done < state.markers.issued && self.gpu.fault().is_none() {
-            // The core polls from its own threads too.
-            unless_exiting(|| {
-                let result = state.markers.refresh(&self.gpu, self.handle);
-                self.track(&mut state, result);
-            });
+        if let Some(state) = self.state.try_lock_for(POLL_PATIENCE) {
+            self.refresh(state, false);
         }
-        self.report(state);
+    }
+
+    fn settle(&self) {
+        self.refresh(self.state.lock(), true);
     }
 
     fn mark(&self, number: u64) {

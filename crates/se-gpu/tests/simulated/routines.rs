@@ -1,5 +1,9 @@
 //! Host code that enqueues device work in the guise of a kernel.
 
+use std::sync::mpsc::channel;
+use std::thread;
+use std::time::Duration;
+
 use se_core::{Binding, Executor, InOut, TypedKernel, ensure};
 use se_gpu::driver::{Direction, Pattern};
 use se_gpu::routine::{self, Overlap};
@@ -78,6 +82,37 @@ fn exclusive_routines_take_turns_across_streams_and_graphs() {
             assert_eq!(olds[..], Vec::from_iter(0..40));
             drop((swap, streams, hidden, executor));
             assert_no_leak(sim, "after turns");
+        }
+    });
+}
+
+#[test]
+fn a_callback_sees_work_that_it_follows_as_finished_while_a_producer_is_in_the_driver() {
+    isolated(|_| {
+        for (_, platform) in VENDORS {
+            let executor = open(platform, 0).unwrap();
+            let [first, second] = [(); 2].map(|()| executor.stream().unwrap());
+            let ((enter, entered), (ask, asked)) = (channel(), channel());
+            let asked = std::sync::Mutex::new(asked);
+            let slow = routine::load(&executor, "slow", 0, move |_| {
+                enter.send(()).unwrap();
+                asked.lock().unwrap().recv().unwrap();
+                thread::sleep(Duration::from_millis(100));
+                Ok(())
+            });
+            let slow: TypedKernel<()> = slow.unwrap().typed().unwrap();
+            let _filled = first.zeros::<u8>(1).unwrap();
+            let event = first.record();
+            second.wait_for(&event).unwrap();
+            let wait = move || {
+                entered.recv()?;
+                ask.send(())?;
+                Ok(event.wait()?)
+            };
+            second.callback(wait).unwrap();
+            // SAFETY: it touches no memory.
+            unsafe { first.launch(&slow, 1, ()) }.unwrap();
+            second.synchronize().unwrap();
         }
     });
 }
