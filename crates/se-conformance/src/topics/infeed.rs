@@ -242,4 +242,25 @@ cases!(
         second.callback(move || Ok(next(&infeed, &stream).map(drop)?))?;
         assert_error(second.synchronize(), ErrorKind::WorkFailed, &["cannot wait"]);
     }
+
+    fn a_blocking_take_frees_its_place_without_waiting_for_later_takes_on_its_stream(rig: &Rig) {
+        const TAKES: usize = 300;
+        let infeed = Infeed::of(&rig.executor)?.with_timeout(PATIENCE);
+        infeed.set_capacity(items(1));
+        let (stream, pair) = (rig.executor.stream()?, shape("u32[2,2]{1,0}"));
+        // Converting the layout leaves the other thread time to enqueue.
+        let (item, columns) = (random(1, &pair), shape("u32[2,2]{0,1}"));
+        on_threads(3, |index| {
+            let mut buffer = ShapedBuffer::zeros(&stream, &pair)?;
+            for _ in 0..TAKES {
+                match index {
+                    0 => (0..2).try_for_each(|_| infeed.push(&item))?,
+                    1 => drop(infeed.receive(&stream, &columns)?),
+                    _ => infeed.receive_into(&stream, &mut buffer).and(stream.synchronize())?,
+                }
+            }
+            Ok(())
+        })?;
+        assert!(infeed.is_empty());
+    }
 );

@@ -51,6 +51,26 @@ cases!(
         }
     }
 
+    fn threads_that_share_a_stream_get_through_a_feed_of_one_item(rig: &Rig) {
+        const SENDS: usize = 300;
+        let outfeed = Outfeed::of(&rig.executor)?.with_timeout(PATIENCE);
+        outfeed.set_capacity(items(1));
+        let stream = rig.executor.stream()?;
+        let buffer = TransferManager::of(&rig.executor)?.upload(&stream, &number(7))?;
+        on_threads(4, |index| {
+            for _ in 0..SENDS {
+                if index > 0 {
+                    outfeed.send(&stream, &buffer)?;
+                } else {
+                    for _ in 0..3 {
+                        assert_eq!(outfeed.receive()?, number(7));
+                    }
+                }
+            }
+            Ok(())
+        })?;
+    }
+
     fn a_callback_can_enqueue_both_feeds_on_untracked_views(rig: &Rig) {
         let (infeed, outfeed) = (Infeed::of(&rig.executor)?, Outfeed::of(&rig.executor)?);
         let (stream, pair) = (rig.executor.stream()?, shape("(u16[3], token[], s8[])"));

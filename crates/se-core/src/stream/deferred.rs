@@ -4,14 +4,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use crate::backend::{Callback, Command, Stamp};
 use crate::track::usage::Access;
-use crate::{DeviceAddress, Result, Stream, View, ViewMut};
+use crate::{DeviceAddress, Event, Result, Stream, View, ViewMut};
 
 impl Stream {
     /// A [`callback`](Self::callback) that is tracked as reading `reads` and replacing `writes`.
     ///
     /// `work` is given an idle stream and the views' addresses, those of `reads` first. It may use
     /// them in work on that stream, and directly where device memory is host memory. This stream goes
-    /// on once that work has finished too, and fails if it fails.
+    /// on once that work has finished too, and fails if it fails. The event is of that point, whatever
+    /// other threads enqueue meanwhile.
     ///
     /// # Safety
     ///
@@ -36,7 +37,7 @@ impl Stream {
         reads: &[View<'_, u8>],
         writes: &mut [ViewMut<'_, u8>],
         work: impl FnOnce(&Stream, &[DeviceAddress]) -> anyhow::Result<()> + Send + 'static,
-    ) -> Result<()> {
+    ) -> Result<Event> {
         let reads = reads.iter().map(|view| (view.span, Access::Read));
         let spans = reads.chain(writes.iter().map(|view| (view.0.span, view.0.span.replacing())));
         let (executor, mut addresses) = (self.executor().clone(), Vec::new());
@@ -54,7 +55,7 @@ impl Stream {
             Ok(finished?)
         });
         let uses = spans.map(|(span, access)| span.used(access));
-        self.enqueue(uses, Command::Callback(callback)).map(drop)
+        self.enqueue(uses, Command::Callback(callback)).map(|number| self.event_at(number))
     }
 
     /// The one wait that a callback's thread may make: for a stream that only it has given work.

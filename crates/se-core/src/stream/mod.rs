@@ -162,7 +162,12 @@ impl Stream {
     /// An event for the work enqueued so far. If that work fails, the event gives its error.
     #[inline]
     pub fn record(&self) -> Event {
-        let (progress, number) = (&self.channel().progress, self.channel().last());
+        self.event_at(self.channel().last())
+    }
+
+    #[inline]
+    fn event_at(&self, number: u64) -> Event {
+        let progress = &self.channel().progress;
         progress.mark(number);
         Stamp::new(progress.clone(), number).into()
     }

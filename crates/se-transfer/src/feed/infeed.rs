@@ -107,6 +107,8 @@ impl Infeed {
     /// stays in the queue. One that was pushed in another layout is converted, through the host.
     pub fn receive(&self, stream: &Stream, shape: &Shape) -> Result<ShapedBuffer> {
         self.check_stream(stream)?;
+        // Recorded later, it could cover another thread's take, which may need this item's place.
+        let reached = stream.record();
         let is_turn = || !self.own.enqueued.lock().contains_key(&stream.id());
         let (mut item, place) = self.take(self.blocking(), shape, is_turn)?;
         if item.shape() != shape {
@@ -114,7 +116,7 @@ impl Infeed {
             convert(stream, &item, shape, converted.arrays_mut())?;
             item = converted;
         }
-        stream.record().on_complete(move |_| drop(place));
+        reached.on_complete(move |_| drop(place));
         Ok(item)
     }
 
@@ -243,8 +245,9 @@ fn convert(
             let arrays = arrays.iter().map(|array| array.view_mut()).collect::<Result<_>>()?;
             // This runs after the read, and only if that succeeded.
             Ok(target.write(stream, &literal.finish(Ok(()))?, arrays)?)
-        })
+        })?;
     }
+    Ok(())
 }
 
 /// Counts a take from when it is enqueued or submitted until its stream is past it.

@@ -77,13 +77,14 @@ impl Outfeed {
         let parcel = Arc::new(Parcel { standing, contents: OnceLock::new() });
         let (feed, item, bytes) = (self.clone(), parcel.clone(), placement.size());
         // SAFETY: there are no writes. The reads are declared so that poison fails this stream.
-        unsafe {
+        let posted = unsafe {
             stream.callback_with(blocks, &mut [], move |_, _| {
                 let place = feed.queue.reserve(feed.enqueued(), bytes, Some(sender));
                 Ok(feed.named(place.and_then(|place| item.post(&feed.queue, Some(place))))?)
-            })?;
-        }
-        let read = transfers.wait_for(&stream.record());
+            })?
+        };
+        // Not the stream's end, where another thread's send may be waiting for this item's place.
+        let read = transfers.wait_for(&posted);
         let read = read.and_then(|()| placement.read_later(&transfers, blocks));
         let queue = self.queue.clone();
         let fill = move |contents| {

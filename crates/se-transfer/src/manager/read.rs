@@ -83,12 +83,12 @@ impl Placement {
             Ok(())
         };
         // SAFETY: there are no writes, and the callback holds the blocks for its stream.
-        unsafe {
+        let done = unsafe {
             stream.callback_with(blocks, &mut [], move |stream, blocks| {
                 Ok(placement.read_in_callback(stream, blocks, deliver)?)
-            })?;
-        }
-        Ok(PendingLiteral { done: stream.record(), literal })
+            })?
+        };
+        Ok(PendingLiteral { done, literal })
     }
 
     /// Reads `blocks` with no wait, and calls `deliver` before `stream` is next idle, unless that fails.

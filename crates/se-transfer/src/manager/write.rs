@@ -48,8 +48,9 @@ impl ShapedBuffer {
             stream.callback_with(&[], &mut blocks, move |stream, blocks| {
                 let blocks = blocks.iter().map(|block| block.view_mut());
                 Ok(placement.write(stream, &literal, blocks.collect::<Result<_>>()?)?)
-            })
+            })?;
         }
+        Ok(())
     }
 }
 
