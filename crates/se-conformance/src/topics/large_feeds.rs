@@ -20,6 +20,7 @@ cases!(
         let mut piece = ArrayLiteral::from_vec(&[WORDS], vec![1u32; WORDS])?;
         let (shape, mut last_words) =
             (piece.shape().clone().into(), stream.zeros::<u32>(PIECES as usize)?);
+        let room = infeed.capacity().bytes / PIECE;
         std::thread::scope(|scope| -> Outcome {
             let producer = scope.spawn(|| {
                 (0..PIECES).try_for_each(|index| {
@@ -27,6 +28,10 @@ cases!(
                     infeed.push(&piece.clone().into())
                 })
             });
+            // The feed fills at least once, however slow the producer is.
+            while infeed.len() < room && !producer.is_finished() {
+                std::thread::sleep(GLANCE);
+            }
             for index in 0..PIECES as usize {
                 let batch = infeed.receive(&stream, &shape)?;
                 stream.callback(|| {
@@ -42,8 +47,7 @@ cases!(
         })?;
         assert_eq!(stream.download(&last_words)?, Vec::from_iter(0..PIECES));
         // Each miss is an allocation from the device, and all but one are pieces.
-        let (pieces, room) =
-            (rig.executor.pool_stats().misses as usize - 1, infeed.capacity().bytes / PIECE);
+        let pieces = rig.executor.pool_stats().misses as usize - 1;
         assert!((room..=room + 2).contains(&pieces), "{pieces} pieces were allocated");
     }
 
