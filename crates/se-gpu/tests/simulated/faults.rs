@@ -72,19 +72,18 @@ fn a_process_can_exit_with_work_held_watched_and_being_released() {
 /// The runtime polls from its own threads, at moments that a test cannot choose.
 #[test]
 fn no_poll_reaches_the_driver_once_the_process_is_exiting() {
-    static UNFINISHED: OnceLock<Event> = OnceLock::new();
+    static UNFINISHED: OnceLock<(Event, se_core::Buffer<u8>, se_core::Stream)> = OnceLock::new();
     extern "C" fn poll() {
         let sim = Simulator::loaded().unwrap();
         let before = sim.calls_on_this_thread();
-        let _ = UNFINISHED.wait().is_complete();
+        let _ = UNFINISHED.wait().0.is_complete();
         assert_eq!(sim.calls_on_this_thread(), before);
     }
     isolated(|_| {
         // SAFETY: it is a plain function. Being first, it runs after the runtime's own handler.
         unsafe { libc::atexit(poll) };
         let stream = open(VENDORS[0].1, 0).unwrap().stream().unwrap();
-        std::mem::forget(stream.zeros::<u8>(8).unwrap());
-        UNFINISHED.set(stream.record()).unwrap();
-        std::mem::forget(stream);
+        let buffer = stream.zeros(8).unwrap();
+        UNFINISHED.set((stream.record(), buffer, stream)).unwrap();
     });
 }
